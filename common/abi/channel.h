@@ -1,0 +1,127 @@
+// The shared memory between gpuworker (the supervisor) and its job process. This header is the
+// specification: fixed widths, no pointers, and a version that rises with any change of layout.
+//
+// The supervisor creates the channel and keeps it while job processes come and go, one at a time.
+// Every field has one writer at any moment. The supervisor trusts nothing that it reads here.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace gpulane::abi {
+
+inline constexpr uint32_t kChannelMagic = 0x4e4c5047;  // "GPLN"
+inline constexpr uint32_t kChannelVersion = 1;
+// The descriptor under which a job process inherits the channel.
+inline constexpr int kChannelFd = 3;
+
+// One job, or a run of dropped ones. Times are on the host's monotonic clock.
+struct JobRecord {
+  uint64_t index;  // Counts the jobs due after warm-up, from 0.
+  int64_t due_ns;
+  int64_t submitted_ns;
+  int64_t started_ns;
+  int64_t finished_ns;
+  int64_t observed_ns;
+  int64_t clock_error_ns;  // Of `started_ns` and `finished_ns`.
+  // If not 0, this many jobs in a row never ran; `index` and `due_ns` are the last one's.
+  uint32_t dropped;
+  uint32_t unused;
+};
+static_assert(sizeof(JobRecord) == 64);
+
+// A queue from one job process to its supervisor. Neither side ever waits for the other.
+class RecordRing {
+ public:
+  static constexpr uint64_t kCapacity = 1 << 15;
+
+  // For the job process. A record that finds the ring full is counted as lost.
+  void Push(const JobRecord& record) {
+    const uint64_t head = head_.load(std::memory_order_relaxed);
+    // Acquire: the reader has finished with the slots below `tail_`.
+    if (head - tail_.load(std::memory_order_acquire) >= kCapacity) {
+      lost_.fetch_add(1, std::memory_order_relaxed);
+      return;
+    }
+    records_[head % kCapacity] = record;
+    head_.store(head + 1, std::memory_order_release);  // Publishes the record.
+  }
+
+  // For the supervisor. Visits at most kCapacity records, whatever the writer has stored.
+  template <typename Visitor>
+  void Drain(Visitor&& visit) {
+    const uint64_t head = head_.load(std::memory_order_acquire);
+    uint64_t tail = tail_.load(std::memory_order_relaxed);
+    if (head - tail > kCapacity) tail = head;
+    for (; tail != head; ++tail) visit(JobRecord(records_[tail % kCapacity]));
+    tail_.store(tail, std::memory_order_release);
+  }
+
+  // For the supervisor: the records lost since the last call.
+  uint64_t TakeLost() { return lost_.exchange(0, std::memory_order_relaxed); }
+
+ private:
+  alignas(64) std::atomic<uint64_t> head_;
+  std::atomic<uint64_t> lost_;
+  alignas(64) std::atomic<uint64_t> tail_;
+  alignas(64) std::array<JobRecord, kCapacity> records_;
+};
+
+enum class Command : uint32_t { kWait, kRun, kDrain };
+
+enum class Phase : uint32_t {
+  kStarting,
+  kReady,    // The device is open and a first job's result was right.
+  kRunning,  // `Progress::measure_from_ns` is set.
+  kDrained,  // Stopped on request; another job process may carry on.
+  kDone,     // The schedule has ended.
+  kFailed,   // `error` says why.
+};
+
+// The part of a grant that a running job process takes up between jobs.
+struct Settings {
+  int32_t stream_priority;
+
+  bool operator==(const Settings&) const = default;
+};
+
+// Where the schedule stands, so that the next job process carries on from there.
+struct Progress {
+  std::atomic<int64_t> measure_from_ns;  // The end of warm-up; 0 before the first job.
+  std::atomic<int64_t> next_due_ns;
+  std::atomic<uint64_t> arrivals;   // Jobs that have come due, warm-up included.
+  std::atomic<uint64_t> counted;    // Those of them after warm-up.
+  std::atomic<uint64_t> in_flight;  // Counted jobs that have no record yet.
+};
+
+struct Channel {
+  uint32_t magic;
+  uint32_t version;
+  int32_t supervisor_pid;
+
+  // From the supervisor. It writes `settings` only while `applied_generation` equals `generation`
+  // or no job process exists, and then raises `generation` (release), so no reader sees a mix.
+  alignas(64) std::atomic<Command> command;
+  std::atomic<uint64_t> generation;
+  Settings settings;
+
+  // From the job process. `applied_generation` (release) publishes `sms` and `mps`; `phase`
+  // (release) publishes `error`.
+  alignas(64) std::atomic<Phase> phase;
+  std::atomic<uint64_t> applied_generation;
+  std::atomic<uint32_t> sms;
+  std::atomic<uint32_t> mps;
+  std::array<char, 1024> error;
+
+  alignas(64) Progress progress;
+  RecordRing records;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
+static_assert(std::is_standard_layout_v<Channel>);
+static_assert(offsetof(Channel, command) == 64 && offsetof(Channel, phase) % 64 == 0);
+
+}  // namespace gpulane::abi

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <memory>
+
+namespace gpulane::abi {
+
+template <typename T>
+struct Unmapper {
+  void operator()(T* object) const { munmap(object, sizeof(T)); }
+};
+
+// Owns a shared mapping of one T. Zeroed memory is a valid T for every type in this folder.
+template <typename T>
+using Mapping = std::unique_ptr<T, Unmapper<T>>;
+
+// Maps the file and faults its pages in. Returns null, with errno set, if it cannot or if the file
+// is too short.
+template <typename T>
+Mapping<T> Map(int fd) {
+  struct stat file = {};
+  if (fstat(fd, &file) != 0) return nullptr;
+  if (static_cast<size_t>(file.st_size) < sizeof(T)) {
+    errno = EINVAL;
+    return nullptr;
+  }
+  void* address =
+      mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+  return Mapping<T>(address == MAP_FAILED ? nullptr : static_cast<T*>(address));
+}
+
+}  // namespace gpulane::abi

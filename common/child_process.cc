@@ -1,0 +1,124 @@
+#include "common/child_process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "common/abi/clock.h"
+#include "common/files.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// Returns 0 or an error number.
+int Spawn(const Launch& launch, pid_t& pid) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  const int last =
+      std::max(STDERR_FILENO, launch.descriptors.empty() ? 0 : launch.descriptors.rbegin()->first);
+  // Copy from above the range that is being filled, so that no source is overwritten first.
+  std::vector<UniqueFd> sources;
+  for (int fd = 0; fd <= last; ++fd) {
+    const auto given = launch.descriptors.find(fd);
+    if (given == launch.descriptors.end()) {
+      posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+    } else {
+      sources.emplace_back(fcntl(given->second, F_DUPFD_CLOEXEC, last + 1));
+      posix_spawn_file_actions_adddup2(&actions, sources.back().get(), fd);
+    }
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, last + 1);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  std::vector<std::string> arguments = launch.arguments;
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : launch.environment) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  const int error = posix_spawn(&pid, arguments[0].c_str(), &actions, &attributes,
+                                Pointers(arguments).data(), Pointers(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+}  // namespace
+
+std::string ExitStatus::Describe() const {
+  if (signal == 0) return fmt::format("exited with status {}", code);
+  const char* name = sigdescr_np(signal);
+  return fmt::format("was killed by signal {} ({})", signal, name == nullptr ? "unknown" : name);
+}
+
+absl::StatusOr<ChildProcess> ChildProcess::Start(const Launch& launch) {
+  pid_t pid = 0;
+  if (const int error = Spawn(launch, pid); error != 0) {
+    return Failed("cannot run {}: {}", launch.arguments[0], ErrnoText(error));
+  }
+  absl::StatusOr<Process> process = Process::Open(pid);
+  if (!process.ok()) {
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+    return process.status();
+  }
+  return ChildProcess(*std::move(process));
+}
+
+ChildProcess::~ChildProcess() {
+  if (process_.fd() >= 0) Wait(0);
+}
+
+std::optional<ExitStatus> ChildProcess::Wait(int64_t timeout_ns) {
+  if (!exit_ && process_.WaitForExit(timeout_ns)) {
+    int status = 0;
+    waitpid(process_.pid(), &status, 0);
+    exit_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
+                                : ExitStatus{.code = WEXITSTATUS(status)};
+  }
+  return exit_;
+}
+
+void ChildProcess::Kill() {
+  process_.Signal(SIGKILL);
+  Wait(5 * kSecond);
+}
+
+absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64_t timeout_ns) {
+  // Files rather than pipes: neither side can block on the other.
+  const UniqueFd in = MemoryFile(input);
+  const UniqueFd out = MemoryFile();
+  const UniqueFd err = MemoryFile();
+  launch.descriptors = {
+      {STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}};
+  ASSIGN_OR_RETURN(ChildProcess child, ChildProcess::Start(launch));
+  const std::optional<ExitStatus> exit = child.Wait(timeout_ns);
+  if (!exit) {
+    child.Kill();
+    return Failed("{} did not finish within {}", launch.arguments[0],
+                  FormatTime(static_cast<double>(timeout_ns)));
+  }
+  return Output{*exit, ReadFileEnd(out), ReadFileEnd(err)};
+}
+
+}  // namespace gpulane

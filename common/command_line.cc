@@ -1,0 +1,119 @@
+#include "common/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "common/log.h"
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+void SetExamples(CLI::App& app, const std::string& examples) {
+  app.footer(examples.empty() ? "" : "Examples:\n" + examples);
+}
+
+// Labels each flag with its value's name alone.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(28); }
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_type_size() == 0 || option->get_positional() ? ""
+                                                                    : " " + option->get_type_name();
+  }
+};
+
+}  // namespace
+
+void Flags::Add(const std::string& name, const std::string& value_name, const std::string& help,
+                Reader read) const {
+  const auto read_all = [name, read = std::move(read)](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      if (const absl::Status status = read(value); !status.ok()) {
+        throw CLI::ValidationError(name, Message(status));
+      }
+    }
+    return true;
+  };
+  CLI::Option* option = app_->add_option(name, read_all, help)->type_name(value_name);
+  if (name.starts_with('-')) {
+    option->group(group_)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  } else {
+    option->required();
+  }
+}
+
+void Flags::AddText(const std::string& name, const std::string& value_name, const std::string& help,
+                    std::string& target) const {
+  Add(name, value_name, help, [&target](const std::string& text) {
+    if (Printable(text) != text) {
+      return Invalid("\"{}\" must be UTF-8 text without control characters", Printable(text));
+    }
+    target = text;
+    return absl::OkStatus();
+  });
+}
+
+void Flags::AddSwitch(const std::string& name, const std::string& help, bool& target) const {
+  app_->add_flag(name, target, help)->group(group_);
+}
+
+Flags Flags::Command(const std::string& name, const std::string& help,
+                     const std::string& examples) const {
+  CLI::App* command = app_->add_subcommand(name, help)->fallthrough()->ignore_case();
+  command->group("Commands");
+  SetExamples(*command, examples);
+  app_->require_subcommand(0, 1);
+  return {command, "Options"};
+}
+
+bool Flags::Given(const std::string& name) const { return app_->count(name) > 0; }
+
+bool Flags::Chosen() const { return app_->parsed(); }
+
+CommandLine::CommandLine(const std::string& program, const std::string& summary,
+                         const std::string& examples)
+    : Flags(nullptr, "Options"), owned_app_(std::make_unique<CLI::App>(summary, program)) {
+  app_ = owned_app_.get();
+  app_->formatter(std::make_shared<HelpFormatter>());
+  SetExamples(*app_, examples);
+  app_->set_version_flag("--version", fmt::format("{} {}", program, Version()),
+                         "Print the version and exit");
+  AddText("--address", "unix:PATH", "The coordinator's socket (or set GPULANE_ADDRESS)", address_);
+  StartLog(program);
+}
+
+CommandLine::~CommandLine() = default;
+
+std::optional<int> CommandLine::Parse(int argc, char** argv) {
+  try {
+    app_->parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app_->exit(done);
+  } catch (const CLI::ValidationError& error) {
+    return Finish(Invalid("{}", error.what()));
+  } catch (const CLI::ParseError& error) {
+    return Finish(Invalid("{}; see {} --help", Printable(error.what()), app_->get_name()));
+  }
+  return std::nullopt;
+}
+
+int CommandLine::Finish(const absl::Status& status) const {
+  if (status.ok()) return 0;
+  std::fputs(fmt::format("{}: {}\n", app_->get_name(), Message(status)).c_str(), stderr);
+  return absl::IsInvalidArgument(status) ? kWrongUsage : kFailed;
+}
+
+std::string_view Version() { return GPULANE_VERSION; }
+
+absl::Status Print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    return Failed("cannot write to standard output: {}", ErrnoText());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpulane

@@ -1,0 +1,83 @@
+// What the three programs' command lines have in common. CLI11 stays behind this header, because
+// it is slow to compile.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace gpulane {
+
+// A view of a program's flags, or of one subcommand's. Targets must outlive parsing.
+class Flags {
+ public:
+  using Reader = std::function<absl::Status(const std::string&)>;
+
+  // `name` is "--flag", or a word for a required positional argument. A flag that is repeated is
+  // read once for each value, so the last wins unless the reader collects them.
+  void Add(const std::string& name, const std::string& value_name, const std::string& help,
+           Reader read) const;
+  void AddText(const std::string& name, const std::string& value_name, const std::string& help,
+               std::string& target) const;
+  void AddSwitch(const std::string& name, const std::string& help, bool& target) const;
+
+  // Stores what `parse` makes of the value.
+  template <typename Target, typename Parser>
+  void AddParsed(const std::string& name, const std::string& value_name, const std::string& help,
+                 Target& target, Parser parse) const {
+    Add(name, value_name, help, [&target, parse](const std::string& text) -> absl::Status {
+      ASSIGN_OR_RETURN(auto value, parse(text));
+      target = static_cast<Target>(std::move(value));
+      return absl::OkStatus();
+    });
+  }
+
+  // Lists the flags added through the result under this heading. An empty one hides them.
+  Flags Group(const std::string& heading) const { return {app_, heading}; }
+  Flags Command(const std::string& name, const std::string& help,
+                const std::string& examples = "") const;
+
+  // After parsing.
+  bool Given(const std::string& name) const;
+  bool Chosen() const;
+
+ protected:
+  Flags(CLI::App* app, std::string group) : app_(app), group_(std::move(group)) {}
+
+  CLI::App* app_;
+  std::string group_;
+};
+
+// Adds --help, --version and --address, and sends logs to stderr.
+class CommandLine : public Flags {
+ public:
+  CommandLine(const std::string& program, const std::string& summary, const std::string& examples);
+  ~CommandLine();
+
+  // Returns the exit status if the program has nothing more to do.
+  std::optional<int> Parse(int argc, char** argv);
+  // Prints the error, if it is one. Returns 0 (done), 1 (failed) or 2 (wrong usage).
+  int Finish(const absl::Status& status) const;
+
+  const std::string& address() const { return address_; }
+
+ private:
+  std::unique_ptr<CLI::App> owned_app_;
+  std::string address_;
+};
+
+std::string_view Version();
+
+// Writes a result to stdout, and reports a failure to.
+absl::Status Print(std::string_view text);
+
+}  // namespace gpulane

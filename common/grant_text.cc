@@ -1,0 +1,35 @@
+#include "common/grant_text.h"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+
+std::string SmsText(uint32_t sms, bool host) {
+  return host ? fmt::format("{}%", sms) : Counted(sms, "SM");
+}
+
+std::string GrantText(const v1::Grant& grant) {
+  const bool host = !grant.cpus().empty();
+  std::string share = SmsText(grant.sms(), host);
+  if (host) {
+    share += fmt::format(" ({})", Counted(grant.cpus_size(), "CPU"));
+  } else if (grant.thread_percent() > 0) {
+    share += fmt::format(" (MPS {:g}%)", grant.thread_percent());
+  } else {
+    share += grant.mps() ? " (MPS)" : " (no MPS)";
+  }
+  std::vector<std::string> parts = {share};
+  if (grant.reserved_sms() > 0) parts.push_back(SmsText(grant.reserved_sms(), host) + " reserved");
+  if (grant.stream_priority() < 0)
+    parts.push_back(fmt::format("priority {}", grant.stream_priority()));
+  if (grant.low_priority()) parts.emplace_back("low priority");
+  if (grant.memory_bytes() > 0) parts.push_back(FormatBytes(grant.memory_bytes()));
+  return Join(parts, ", ");
+}
+
+}  // namespace gpulane

@@ -1,0 +1,72 @@
+#include "common/histogram.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace gpulane {
+namespace {
+
+// 128 buckets for each power of two. gpulane.v1.Histogram depends on this layout.
+constexpr int kPrecisionBits = 7;
+// Far above any real count, and low enough that merged counts cannot overflow a rank.
+constexpr uint64_t kMostSamples = uint64_t{1} << 40;
+
+uint32_t IndexOf(uint64_t ns) {
+  const int shift = std::max(0, static_cast<int>(std::bit_width(ns)) - kPrecisionBits - 1);
+  return (static_cast<uint32_t>(shift) << kPrecisionBits) + static_cast<uint32_t>(ns >> shift);
+}
+
+uint64_t MiddleOf(uint32_t index) {
+  const uint32_t shift = std::max(index >> kPrecisionBits, 1U) - 1;
+  const uint64_t lowest = uint64_t{index - (shift << kPrecisionBits)} << shift;
+  return lowest + (uint64_t{1} << shift) / 2;
+}
+
+}  // namespace
+
+std::optional<Histogram> Histogram::FromBuckets(std::vector<Bucket> buckets, uint64_t max_ns) {
+  Histogram histogram;
+  if (buckets.empty()) return histogram;
+  if (buckets.back().index != IndexOf(max_ns)) return std::nullopt;
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    if (i > 0 && buckets[i].index <= buckets[i - 1].index) return std::nullopt;
+    if (buckets[i].count == 0 || buckets[i].count > kMostSamples) return std::nullopt;
+    histogram.count_ += buckets[i].count;
+  }
+  histogram.buckets_ = std::move(buckets);
+  histogram.max_ns_ = max_ns;
+  return histogram;
+}
+
+void Histogram::Add(uint64_t ns) {
+  AddToBucket({IndexOf(ns), 1});
+  max_ns_ = std::max(max_ns_, ns);
+}
+
+void Histogram::Merge(const Histogram& other) {
+  for (const Bucket& bucket : other.buckets_) AddToBucket(bucket);
+  max_ns_ = std::max(max_ns_, other.max_ns_);
+}
+
+void Histogram::AddToBucket(const Bucket& addition) {
+  const auto place = std::ranges::lower_bound(buckets_, addition.index, {}, &Bucket::index);
+  if (place != buckets_.end() && place->index == addition.index) {
+    place->count += addition.count;
+  } else {
+    buckets_.insert(place, addition);
+  }
+  count_ += addition.count;
+}
+
+std::optional<uint64_t> Histogram::QuantileNs(int per_mille) const {
+  const uint64_t rank = (count_ * per_mille + 999) / 1000;
+  if (rank >= count_) return std::nullopt;
+  uint64_t seen = 0;
+  for (const Bucket& bucket : buckets_) {
+    seen += bucket.count;
+    if (seen >= rank) return std::min(MiddleOf(bucket.index), max_ns_);
+  }
+  return max_ns_;
+}
+
+}  // namespace gpulane

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace gpulane {
+
+// Counts times in log-linear buckets, so that any percentile is within 0.4% and two histograms
+// merge without loss. Only buckets in use take memory.
+class Histogram {
+ public:
+  struct Bucket {
+    uint32_t index;
+    uint64_t count;
+    bool operator==(const Bucket&) const = default;
+  };
+
+  Histogram() = default;
+  // Returns nothing unless the buckets ascend, are not empty, and end with that of `max_ns`.
+  static std::optional<Histogram> FromBuckets(std::vector<Bucket> buckets, uint64_t max_ns);
+
+  void Add(uint64_t ns);
+  void Merge(const Histogram& other);
+
+  // The nearest-rank quantile of `per_mille` thousandths. Returns nothing when there are too few
+  // samples for even one to lie above it.
+  std::optional<uint64_t> QuantileNs(int per_mille) const;
+
+  uint64_t count() const { return count_; }
+  uint64_t max_ns() const { return max_ns_; }
+  std::span<const Bucket> buckets() const { return buckets_; }
+
+  bool operator==(const Histogram&) const = default;
+
+ private:
+  void AddToBucket(const Bucket& addition);
+
+  std::vector<Bucket> buckets_;
+  uint64_t count_ = 0;
+  uint64_t max_ns_ = 0;
+};
+
+}  // namespace gpulane

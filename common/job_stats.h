@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/histogram.h"
+#include "common/status.h"
+
+namespace gpulane {
+namespace v1 {
+class Interval;
+class WorkerReport;
+}  // namespace v1
+
+// What a run of jobs experienced, in a form that merges. report.proto explains the fields.
+struct JobStats {
+  uint64_t span_ns = 0;
+  uint64_t dropped = 0;
+  uint64_t unfinished = 0;
+  uint64_t deadline_misses = 0;
+  uint64_t longest_miss_streak = 0;
+  uint64_t lost_records = 0;
+  uint64_t clock_error_ns = 0;
+  Histogram queue_delay;
+  Histogram run_time;
+  Histogram latency;
+
+  void Merge(const JobStats& other);
+  bool empty() const { return *this == JobStats(); }
+  bool operator==(const JobStats&) const = default;
+};
+
+void ToInterval(const JobStats& stats, v1::Interval& interval);
+absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval);
+
+// Fills in the report's figures.
+void Summarize(const JobStats& stats, v1::WorkerReport& report);
+
+}  // namespace gpulane

@@ -1,0 +1,53 @@
+#include "common/process.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "common/files.h"
+#include "common/text.h"
+#include "common/wait.h"
+
+namespace gpulane {
+
+std::optional<ProcessInfo> DescribeProcess(pid_t pid) {
+  const std::string directory = fmt::format("/proc/{}", pid);
+  struct stat owner = {};
+  if (stat(directory.c_str(), &owner) != 0) return std::nullopt;
+  // "pid (command) state parent ...", where the command may hold any character.
+  const std::string line = ReadFileEnd(directory + "/stat");
+  const size_t open = line.find('(');
+  const size_t close = line.rfind(')');
+  if (open == std::string::npos || close == std::string::npos) return std::nullopt;
+  const std::vector<std::string> fields = Split(line.substr(close + 1), " ");
+  constexpr size_t kStartTime = 19;
+  if (fields.size() <= kStartTime || fields[0] == "Z") return std::nullopt;
+  return ProcessInfo{.identity = {pid, WholeText<uint64_t>(fields[kStartTime]).value_or(0),
+                                  Trim(ReadFileEnd("/proc/sys/kernel/random/boot_id"))},
+                     .parent = WholeText<pid_t>(fields[1]).value_or(0),
+                     .uid = owner.st_uid,
+                     .command = Printable(line.substr(open + 1, close - open - 1))};
+}
+
+absl::StatusOr<Process> Process::Open(pid_t pid) {
+  UniqueFd fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (fd) return Process(pid, std::move(fd));
+  if (errno == ENOSYS) return Failed("this kernel has no pidfd; gpulane needs Linux 5.3 or later");
+  return NotFound("cannot watch process {}: {}", pid, ErrnoText());
+}
+
+absl::StatusOr<Process> Process::Open(const ProcessIdentity& identity) {
+  // Open first: if the identity holds afterwards, the handle is of that process.
+  ASSIGN_OR_RETURN(Process process, Open(identity.pid));
+  const std::optional<ProcessInfo> info = DescribeProcess(identity.pid);
+  if (!info || info->identity != identity) return NotFound("process {} has ended", identity.pid);
+  return process;
+}
+
+bool Process::WaitForExit(int64_t timeout_ns) const { return WaitReadable({fd()}, timeout_ns); }
+
+void Process::Signal(int signal) const { syscall(SYS_pidfd_send_signal, fd(), signal, nullptr, 0); }
+
+Process Process::Duplicate() const { return {pid_, UniqueFd(fcntl(fd(), F_DUPFD_CLOEXEC, 0))}; }
+
+}  // namespace gpulane

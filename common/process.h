@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/status.h"
+#include "common/unique_fd.h"
+
+namespace gpulane {
+
+// Tells a process apart from any other that had, or will have, its pid.
+struct ProcessIdentity {
+  pid_t pid = 0;
+  uint64_t start_ticks = 0;
+  std::string boot_id;
+
+  bool operator==(const ProcessIdentity&) const = default;
+};
+
+struct ProcessInfo {
+  ProcessIdentity identity;
+  pid_t parent = 0;
+  uid_t uid = 0;
+  std::string command;
+};
+
+// Returns nothing if there is no such process, or only its zombie.
+std::optional<ProcessInfo> DescribeProcess(pid_t pid);
+
+// A handle (a pidfd) that follows one process and can never reach another.
+class Process {
+ public:
+  static absl::StatusOr<Process> Open(pid_t pid);
+  // Fails unless that very process still exists.
+  static absl::StatusOr<Process> Open(const ProcessIdentity& identity);
+
+  pid_t pid() const { return pid_; }
+  // Becomes readable when the process has ended.
+  int fd() const { return fd_.get(); }
+
+  bool Alive() const { return !WaitForExit(0); }
+  bool WaitForExit(int64_t timeout_ns) const;
+  void Signal(int signal) const;
+  Process Duplicate() const;
+
+ private:
+  Process(pid_t pid, UniqueFd fd) : pid_(pid), fd_(std::move(fd)) {}
+
+  pid_t pid_;
+  UniqueFd fd_;
+};
+
+}  // namespace gpulane

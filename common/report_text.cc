@@ -1,0 +1,127 @@
+#include "common/report_text.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/table.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr Table::Align kRight = Table::Align::kRight;
+
+std::string Lowered(std::string name) {
+  std::ranges::replace(name, '_', ' ');
+  absl::AsciiStrToLower(&name);
+  return name;
+}
+
+// Every worker, then each class that has more than one.
+std::vector<const v1::WorkerReport*> Rows(const v1::Report& report) {
+  std::vector<const v1::WorkerReport*> rows;
+  for (const v1::WorkerReport& worker : report.workers()) rows.push_back(&worker);
+  for (const v1::WorkerReport& merged : report.classes()) {
+    if (std::ranges::count(report.workers(), merged.class_(), &v1::WorkerReport::class_) > 1) {
+      rows.push_back(&merged);
+    }
+  }
+  return rows;
+}
+
+std::string CountsTable(const v1::Report& report) {
+  Table table({{"WORKER"},
+               {"CLASS"},
+               {"WORKLOAD"},
+               {"STATE"},
+               {"JOBS", kRight},
+               {"JOBS/S", kRight},
+               {"DROPPED", kRight},
+               {"MISSED", kRight},
+               {"STREAK", kRight}});
+  for (const v1::WorkerReport* row : Rows(report)) {
+    const bool deadlines = row->class_() == v1::REALTIME;
+    table.AddRow({row->name(), Word(row->class_()), row->workload(),
+                  row->failure().empty() ? Word(row->state()) : "failed", WithCommas(row->jobs()),
+                  fmt::format("{:.1f}", row->jobs_per_second()), WithCommas(row->dropped()),
+                  deadlines ? WithCommas(row->deadline_misses()) : "-",
+                  deadlines ? WithCommas(row->longest_miss_streak()) : "-"});
+  }
+  return table.ToText();
+}
+
+std::string TimesTable(const v1::Report& report) {
+  Table table({{"WORKER"},
+               {"TIME"},
+               {"COUNT", kRight},
+               {"P50", kRight},
+               {"P99", kRight},
+               {"P99.9", kRight},
+               {"MAX", kRight}});
+  const auto add = [&](const std::string& name, const char* label, const v1::Distribution& times) {
+    table.AddRow({name, label, WithCommas(times.count()),
+                  TimeCell(times.has_p50_us(), times.p50_us()),
+                  TimeCell(times.has_p99_us(), times.p99_us()),
+                  TimeCell(times.has_p999_us(), times.p999_us()),
+                  TimeCell(times.has_max_us(), times.max_us())});
+  };
+  for (const v1::WorkerReport* row : Rows(report)) {
+    add(row->name(), "queueing delay", row->queue_delay());
+    add("", "run time", row->run_time());
+    add("", "latency", row->latency());
+  }
+  return table.ToText();
+}
+
+std::string Remarks(const v1::Report& report) {
+  std::string text;
+  if (std::ranges::any_of(report.workers(), [](auto& w) { return !w.latency().has_p999_us(); })) {
+    text += "A dash means too few jobs: p99 needs 100, and p99.9 needs 1,000.\n";
+  }
+  for (const v1::WorkerReport& worker : report.workers()) {
+    const auto remark = [&](const std::string& words) {
+      text += Printable(fmt::format("{}: {}", worker.name(), words)) + ".\n";
+    };
+    if (worker.clock_error_us() > 0) {
+      remark(fmt::format("GPU times are within {} of the host clock",
+                         FormatTime(worker.clock_error_us() * 1e3)));
+    }
+    if (worker.unfinished() > 0) remark(Counted(worker.unfinished(), "job") + " never finished");
+    if (worker.lost_records() > 0) {
+      remark("the figures lack " + Counted(worker.lost_records(), "job") +
+             ", which ran while gpuworker was not reading");
+    }
+    for (const std::string& cause : worker.not_in_force()) {
+      remark("the policy was not in force while " + cause);
+    }
+    if (!worker.failure().empty()) remark("failed: " + worker.failure());
+  }
+  return text.empty() ? text : "\n" + text;
+}
+
+}  // namespace
+
+std::string Word(v1::WorkerClass worker_class) {
+  return Lowered(v1::WorkerClass_Name(worker_class));
+}
+
+std::string Word(v1::WorkerState state) {
+  return state == v1::WORKER_STATE_UNSPECIFIED ? "" : Lowered(v1::WorkerState_Name(state));
+}
+
+std::string TimeCell(bool present, double us) { return present ? FormatTime(us * 1e3) : "-"; }
+
+std::string ReportText(const v1::Report& report) {
+  const std::string notice = report.cpu_figures() ? fmt::format("{}\n", kCpuFiguresNotice) : "";
+  if (report.workers().empty()) {
+    return notice +
+           "No worker has run in this time. Start one with `gpuworker --class realtime`.\n";
+  }
+  return fmt::format("{}{}\n{}{}", notice, CountsTable(report), TimesTable(report),
+                     Remarks(report));
+}
+
+}  // namespace gpulane

@@ -1,0 +1,43 @@
+// Small operations on text that people typed or that programs printed.
+#pragma once
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpulane {
+
+// Lower case, without spaces (no-break and thin ones included), and with "u" for the micro sign.
+std::string Fold(std::string_view text);
+
+std::string Trim(std::string_view text);
+
+// The non-empty, trimmed pieces between any of the separators.
+std::vector<std::string> Split(std::string_view text, std::string_view separators);
+
+std::string Join(const std::vector<std::string>& pieces, std::string_view separator);
+
+// The last `count` non-empty lines.
+std::string LastLines(std::string_view text, size_t count);
+
+// Makes text safe for a terminal, a log line and a protobuf string: control characters and bytes
+// that are not UTF-8 become \xNN.
+std::string Printable(std::string_view text);
+
+// "1 job", "2,500 jobs".
+std::string Counted(uint64_t count, std::string_view noun);
+std::string WithCommas(uint64_t number);
+
+// The number that makes up all of `text`.
+template <typename Number>
+std::optional<Number> WholeText(std::string_view text) {
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return number;
+}
+
+}  // namespace gpulane

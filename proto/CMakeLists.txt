@@ -1,0 +1,35 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+file(GLOB all_protos CONFIGURE_DEPENDS gpulane/v1/*.proto)
+
+# Adds the code for `root`/`name`.proto to `target`; kind is "pb" (messages) or "grpc.pb" (stubs).
+function(gpulane_generate target kind root name)
+  if(kind STREQUAL "pb")
+    set(output --cpp_out=${generated})
+  else()
+    set(output --grpc_out=${generated} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  endif()
+  add_custom_command(OUTPUT ${generated}/${name}.${kind}.cc ${generated}/${name}.${kind}.h
+    COMMAND protobuf::protoc -I${root} ${output} ${root}/${name}.proto
+    DEPENDS ${all_protos} VERBATIM)
+  target_sources(${target} PRIVATE ${generated}/${name}.${kind}.cc)
+endfunction()
+
+add_library(gpulane_proto STATIC)
+target_include_directories(gpulane_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(gpulane_proto PUBLIC protobuf::libprotobuf)
+foreach(name worker report status session coordinator evaluation)
+  gpulane_generate(gpulane_proto pb ${CMAKE_CURRENT_SOURCE_DIR} gpulane/v1/${name})
+endforeach()
+
+add_library(gpulane_grpc STATIC)
+target_link_libraries(gpulane_grpc PUBLIC gpulane_proto gRPC::grpc++)
+foreach(name session coordinator)
+  gpulane_generate(gpulane_grpc grpc.pb ${CMAKE_CURRENT_SOURCE_DIR} gpulane/v1/${name})
+endforeach()
+
+# Reflection can describe the health service only if its messages are linked into the server.
+find_path(GRPC_PROTO_ROOT grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+add_library(gpulane_health_proto OBJECT)
+target_link_libraries(gpulane_health_proto PUBLIC gpulane_proto)
+gpulane_generate(gpulane_health_proto pb ${GRPC_PROTO_ROOT} grpc/health/v1/health)
