@@ -1,0 +1,113 @@
+// gpulane-job: runs a built-in workload for the gpuworker that started it.
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <new>
+#include <string_view>
+
+#include "common/abi/channel.h"
+#include "common/abi/clock.h"
+#include "common/abi/mapping.h"
+#include "worker/job/job_spec.h"
+#include "worker/runtime/job_error.h"
+#include "worker/runtime/job_loop.h"
+#include "worker/workloads/host_workloads.h"
+#ifdef GPULANE_HAS_CUDA
+#include "worker/runtime/cuda/cuda_executor.h"
+#include "worker/workloads/cuda/workloads.h"
+#endif
+
+namespace gpulane {
+namespace {
+
+abi::Channel* signalled_channel = nullptr;
+
+// Dying with work in flight could harm other MPS clients, so every catchable end is a drain.
+void DrainOnSignals(abi::Channel& channel) {
+  signalled_channel = &channel;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    std::signal(signal, [](int) { signalled_channel->command.store(abi::Command::kDrain); });
+  }
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != channel.supervisor_pid) raise(SIGTERM);
+}
+
+abi::Phase RunOnHost(abi::Channel& channel, const JobSpec& spec) {
+  if (spec.host_memory_bytes > 0) {
+    const rlimit limit{spec.host_memory_bytes, spec.host_memory_bytes};
+    setrlimit(RLIMIT_DATA, &limit);
+  }
+  host::HostExecutor executor(host::MakeWorkload(WithHostDefaults(spec.workload)),
+                              /*spread=*/!spec.realtime());
+  Place(spec.placement);
+  // No spinning: here the CPU is the device that is being shared.
+  JobLoop loop(channel, executor, spec.schedule, {});
+  loop.Prepare();
+  return loop.Run();
+}
+
+#ifdef GPULANE_HAS_CUDA
+JobLoop::Patience GpuPatience(const JobSpec& spec) {
+  if (!spec.realtime()) return {};
+  // The kernel suspends a SCHED_FIFO thread that never sleeps, for 50 ms in every second.
+  if (spec.placement.scheduling == Placement::Scheduling::kFifo) {
+    return {.spin_before_ns = std::min(spec.schedule.period_ns / 2, kMillisecond),
+            .spin_after_ns = 500 * kMicrosecond};
+  }
+  return {.spin_before_ns = 20 * kMillisecond, .spin_after_ns = kSecond};
+}
+
+abi::Phase RunOnGpu(abi::Channel& channel, const JobSpec& spec) {
+  const cuda::PrimaryContext context(cuda::Device::Only(spec.gpu_uuid.data()));
+  if (channel.command.load() == abi::Command::kDrain) return abi::Phase::kDrained;
+  cuda::CudaExecutor executor(context,
+                              cuda::MakeWorkload(WithGpuDefaults(spec.workload, spec.device_sms)),
+                              {.queue = spec.schedule.queue, .low_latency = spec.realtime()});
+  JobLoop loop(channel, executor, spec.schedule, GpuPatience(spec));
+  loop.Prepare();
+  Place(spec.placement);
+  return loop.Run();
+}
+#else
+abi::Phase RunOnGpu(abi::Channel& /*channel*/, const JobSpec& /*spec*/) {
+  throw JobError("this gpuworker was built without CUDA; install the toolkit and build again");
+}
+#endif
+
+abi::Phase Fail(abi::Channel& channel, std::string_view cause) {
+  channel.error[cause.copy(channel.error.data(), channel.error.size() - 1)] = '\0';
+  return abi::Phase::kFailed;
+}
+
+int Main() {
+  const abi::Mapping<abi::Channel> channel = abi::Map<abi::Channel>(abi::kChannelFd);
+  std::array<JobSpec, 2> specs;  // Room for more than one, so that a longer spec is noticed.
+  if (!channel || channel->magic != abi::kChannelMagic ||
+      channel->version != abi::kChannelVersion ||
+      read(STDIN_FILENO, specs.data(), sizeof specs) != sizeof(JobSpec)) {
+    std::fputs("gpulane-job: only a gpuworker of the same version can start this\n", stderr);
+    return 2;
+  }
+  const JobSpec& spec = specs[0];
+  DrainOnSignals(*channel);
+  abi::Phase end = abi::Phase::kFailed;
+  try {
+    end = spec.gpu_uuid[0] == '\0' ? RunOnHost(*channel, spec) : RunOnGpu(*channel, spec);
+  } catch (const std::bad_alloc&) {
+    end = Fail(*channel, "memory is short; raise --memory, or shrink the workload");
+  } catch (const std::exception& error) {
+    end = Fail(*channel, error.what());
+  }
+  channel->phase.store(end, std::memory_order_release);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
+  return end == abi::Phase::kFailed ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace gpulane
+
+int main() { return gpulane::Main(); }

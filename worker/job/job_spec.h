@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "worker/runtime/placement.h"
+#include "worker/runtime/schedule.h"
+#include "worker/workloads/spec.h"
+
+namespace gpulane {
+
+// What gpuworker writes to gpulane-job's standard input. The two come from one build.
+struct JobSpec {
+  WorkloadSpec workload;
+  ScheduleSpec schedule;
+  Placement placement;
+  std::array<char, 48> gpu_uuid = {};  // Empty for the host device.
+  uint32_t device_sms = 0;
+  uint64_t host_memory_bytes = 0;  // The host device's memory limit; 0 for none.
+
+  bool realtime() const { return schedule.arrivals != Arrivals::kFlatOut; }
+};
+static_assert(std::is_trivially_copyable_v<JobSpec>);
+
+}  // namespace gpulane

@@ -1,0 +1,49 @@
+// gpulane-probe: opens CUDA on behalf of the coordinator, which must never become an MPS client.
+//
+// It prints one line for each visible GPU, with tabs between: UUID, PCI address, name, SMs, bytes
+// of memory, 1 under MPS, and the highest stream priority. That last needs a context, which it
+// creates only with --attach; otherwise it is 0.
+
+#include <cstdio>
+#include <exception>
+#include <string>
+
+#include "worker/runtime/job_error.h"
+#ifdef GPULANE_HAS_CUDA
+#include "worker/runtime/cuda/device.h"
+#endif
+
+namespace gpulane {
+namespace {
+
+#ifdef GPULANE_HAS_CUDA
+void Probe(bool attach) {
+  for (const cuda::Device& device : cuda::Device::All()) {
+    int highest_priority = 0;
+    if (attach) {
+      const cuda::PrimaryContext context(device);
+      highest_priority = cuda::HighestStreamPriority();
+    }
+    std::printf("%s\t%s\t%s\t%u\t%s\t%d\t%d\n", device.Uuid().c_str(), device.PciAddress().c_str(),
+                device.Name().c_str(), device.Sms(), std::to_string(device.MemoryBytes()).c_str(),
+                device.UnderMps() ? 1 : 0, highest_priority);
+  }
+}
+#else
+void Probe(bool /*attach*/) {
+  throw JobError("gpulane was built without CUDA; install toolkit 12.5 or later and build again");
+}
+#endif
+
+}  // namespace
+}  // namespace gpulane
+
+int main(int argc, char** argv) {
+  try {
+    gpulane::Probe(argc > 1 && std::string(argv[1]) == "--attach");
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

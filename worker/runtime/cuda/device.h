@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/runtime/cuda/driver.h"
+
+namespace gpulane::cuda {
+
+// A GPU that this process can see.
+class Device {
+ public:
+  // Initialises the driver, which under MPS makes this process a client.
+  static std::vector<Device> All();
+  // The only visible GPU, which must have this UUID.
+  static Device Only(const std::string& uuid);
+
+  CUdevice handle() const { return handle_; }
+  std::string Uuid() const;
+  std::string Name() const;
+  std::string PciAddress() const;
+  uint64_t MemoryBytes() const;
+  // Under MPS, the share that this client was given.
+  uint32_t Sms() const;
+  bool UnderMps() const;
+  // The step in which the GPU's timer advances.
+  int64_t TimerTickNs() const;
+
+ private:
+  explicit Device(CUdevice handle) : handle_(handle) {}
+  int Attribute(CUdevice_attribute attribute) const;
+
+  CUdevice handle_;
+};
+
+// Holds a device's primary context, and makes it current on this thread.
+class PrimaryContext {
+ public:
+  explicit PrimaryContext(const Device& device);
+  PrimaryContext(const PrimaryContext&) = delete;
+  PrimaryContext& operator=(const PrimaryContext&) = delete;
+  ~PrimaryContext();
+
+  const Device& device() const { return device_; }
+  void MakeCurrent() const;
+
+ private:
+  Device device_;
+  CUcontext context_ = nullptr;
+};
+
+// Of the current context. The lowest is 0, and higher ones are negative.
+int HighestStreamPriority();
+
+}  // namespace gpulane::cuda

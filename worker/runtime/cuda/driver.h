@@ -1,0 +1,70 @@
+// The CUDA driver API, loaded at run time so that its absence is an ordinary error.
+#pragma once
+
+#include <cuda.h>
+
+namespace gpulane::cuda {
+
+// cuda.h maps many of these names to versioned ones, here as everywhere else.
+#define GPULANE_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetStreamPriorityRange)    \
+  X(cuCtxSetCurrent)                \
+  X(cuDeviceGet)                    \
+  X(cuDeviceGetAttribute)           \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGetName)                \
+  X(cuDeviceGetPCIBusId)            \
+  X(cuDeviceGetUuid)                \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuDeviceTotalMem)               \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventElapsedTime)             \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
+  X(cuGetErrorName)                 \
+  X(cuInit)                         \
+  X(cuLaunchKernel)                 \
+  X(cuMemAlloc)                     \
+  X(cuMemFree)                      \
+  X(cuMemFreeHost)                  \
+  X(cuMemHostAlloc)                 \
+  X(cuMemcpyDtoHAsync)              \
+  X(cuMemcpyHtoDAsync)              \
+  X(cuMemsetD8Async)                \
+  X(cuModuleGetFunction)            \
+  X(cuModuleLoadData)               \
+  X(cuModuleUnload)                 \
+  X(cuStreamCreateWithPriority)     \
+  X(cuStreamDestroy)                \
+  X(cuStreamQuery)                  \
+  X(cuStreamSynchronize)
+
+struct DriverApi {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member.
+#define GPULANE_DECLARE(name) decltype(&::name) name = nullptr;
+  GPULANE_DRIVER_FUNCTIONS(GPULANE_DECLARE)
+#undef GPULANE_DECLARE
+};
+
+// Loads the driver on first use. Throws JobError if there is none, or it is too old.
+const DriverApi& Api();
+
+[[noreturn]] void ThrowDriverError(CUresult result, const char* call);
+
+inline void Check(CUresult result, const char* call) {
+  if (result != CUDA_SUCCESS) ThrowDriverError(result, call);
+}
+
+// For queries: whether the work has ended. Throws if it has failed.
+inline bool Ended(CUresult result, const char* call) {
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  Check(result, call);
+  return true;
+}
+
+}  // namespace gpulane::cuda
+
+#define GPULANE_CUDA(function, ...) \
+  ::gpulane::cuda::Check(::gpulane::cuda::Api().function(__VA_ARGS__), #function)

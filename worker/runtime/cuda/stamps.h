@@ -1,0 +1,66 @@
+// GPU times written straight into host memory. Shared by host code and kernels.
+#pragma once
+
+#include <cstdint>
+
+namespace gpulane::cuda {
+
+// Two readings that the host zeroes and the GPU fills in. The host waits for both, so the order in
+// which they arrive does not matter.
+struct alignas(64) StampPair {
+  uint64_t first;
+  uint64_t second;
+
+  void Clear() { *this = {}; }
+  bool Filled() const {
+    // Acquire: whatever the GPU wrote to host memory before these is read after them.
+    return __atomic_load_n(&second, __ATOMIC_ACQUIRE) != 0 &&
+           __atomic_load_n(&first, __ATOMIC_ACQUIRE) != 0;
+  }
+};
+
+// Where a kernel that times itself puts its start (first) and end (second).
+struct JobStamps {
+  StampPair* times = nullptr;       // In host memory. Null for no stamps.
+  uint32_t* blocks_done = nullptr;  // In GPU memory; 0 between kernels.
+};
+
+// Reads the time that the host keeps writing (into first), and then the GPU's own (into second).
+struct ReadClocks {
+  static constexpr const char* kKernel = "ReadClocksKernel";
+  const uint64_t* host_now;
+  StampPair* reading;
+};
+
+#ifdef __CUDACC__
+
+__device__ inline uint64_t GpuNowNs() {
+  uint64_t ns = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns) : : "memory");
+  return ns;
+}
+
+__device__ inline void Publish(uint64_t& target, uint64_t value) {
+  static_cast<volatile uint64_t&>(target) = value;
+}
+
+// Every thread calls these two, first and last.
+__device__ inline void StampStart(const JobStamps& stamps) {
+  if (stamps.times != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
+    Publish(stamps.times->first, GpuNowNs());
+  }
+}
+
+__device__ inline void StampEnd(const JobStamps& stamps) {
+  if (stamps.times == nullptr) return;
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  __threadfence();  // The block's results are in memory before it counts as done.
+  if (atomicInc(stamps.blocks_done, gridDim.x - 1) == gridDim.x - 1) {
+    Publish(stamps.times->second, GpuNowNs());
+  }
+}
+
+#endif
+
+}  // namespace gpulane::cuda

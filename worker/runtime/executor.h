@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "common/abi/channel.h"
+
+namespace gpulane {
+
+// Runs one worker's jobs on a device. Any method may throw JobError.
+class Executor {
+ public:
+  struct Facts {
+    uint32_t sms = 0;  // On the host device, CPUs.
+    bool mps = false;
+  };
+
+  // On the host's clock.
+  struct Completion {
+    int64_t started_ns = 0;
+    int64_t finished_ns = 0;
+    int64_t observed_ns = 0;
+    int64_t clock_error_ns = 0;
+  };
+
+  virtual ~Executor() = default;
+
+  // These three need an empty queue, and may be slow.
+  virtual void Apply(const abi::Settings& settings) = 0;
+  virtual Facts Measure() = 0;
+  // Throws unless the latest result is right, then spoils it so that it cannot pass twice.
+  virtual void CheckResult() = 0;
+
+  // These three are the realtime path: they do not block, lock or allocate.
+  virtual void Submit() = 0;
+  // Returns the oldest job in the queue, once it has ended.
+  virtual std::optional<Completion> Poll() = 0;
+  // Background work, such as reading the device's clock; it starts only if `quiet` or overdue.
+  // Returns true while it gains from being called again at once.
+  virtual bool Tend(int64_t now_ns, bool quiet) = 0;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,150 @@
+#include "worker/runtime/job_loop.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "common/abi/clock.h"
+
+namespace gpulane {
+namespace {
+
+// How long a command or new settings may go unnoticed.
+constexpr int64_t kLongestSleepNs = 5 * kMillisecond;
+constexpr int64_t kLongestNapNs = 50 * kMicrosecond;
+// A sleep shorter than this costs more than it saves.
+constexpr int64_t kShortestSleepNs = 10 * kMicrosecond;
+// Background work starts only if no job is due within this time.
+constexpr int64_t kQuietNs = 60 * kMicrosecond;
+
+void Sleep(int64_t ns) {
+  if (ns < kShortestSleepNs) return;
+  const timespec length{.tv_nsec = std::min(ns, kLongestSleepNs)};
+  nanosleep(&length, nullptr);
+}
+
+}  // namespace
+
+JobLoop::JobLoop(abi::Channel& channel, Executor& executor, const ScheduleSpec& spec,
+                 Patience patience)
+    : channel_(channel),
+      executor_(executor),
+      spec_(spec),
+      patience_(patience),
+      queue_(spec.queue) {}
+
+bool JobLoop::SettingsChanged() const {
+  return channel_.generation.load(std::memory_order_relaxed) !=
+         channel_.applied_generation.load(std::memory_order_relaxed);
+}
+
+void JobLoop::TakeUpSettings() {
+  const uint64_t generation = channel_.generation.load(std::memory_order_acquire);
+  executor_.Apply(channel_.settings);
+  RunOneUnrecorded();
+  const Executor::Facts facts = executor_.Measure();
+  channel_.sms.store(facts.sms, std::memory_order_relaxed);
+  channel_.mps.store(facts.mps ? 1 : 0, std::memory_order_relaxed);
+  channel_.applied_generation.store(generation, std::memory_order_release);
+}
+
+void JobLoop::RunOneUnrecorded() {
+  executor_.Submit();
+  while (!executor_.Poll()) {
+    if (!executor_.Tend(NowNs(), /*quiet=*/true)) Sleep(kLongestNapNs);
+  }
+}
+
+void JobLoop::Prepare() {
+  TakeUpSettings();
+  executor_.CheckResult();
+}
+
+bool JobLoop::AwaitStart() {
+  channel_.phase.store(abi::Phase::kReady, std::memory_order_release);
+  while (command() == abi::Command::kWait) {
+    if (SettingsChanged()) TakeUpSettings();
+    if (!executor_.Tend(NowNs(), /*quiet=*/true)) Sleep(kMillisecond);
+  }
+  return command() == abi::Command::kRun;
+}
+
+abi::Phase JobLoop::Run() {
+  if (!AwaitStart()) return abi::Phase::kDrained;
+  const int64_t start_ns = NowNs();
+  Schedule schedule(spec_, channel_.progress, start_ns);
+  // What came due while no job process was there.
+  if (schedule.open_loop()) DropDue(schedule, start_ns - 1);
+  channel_.phase.store(abi::Phase::kRunning, std::memory_order_release);
+
+  while (true) {
+    const int64_t now_ns = NowNs();
+    const bool draining = command() == abi::Command::kDrain;
+    if (!draining && !SettingsChanged()) Admit(schedule, now_ns);
+    if (in_flight() > 0) {
+      if (Collect()) continue;
+    } else if (draining || schedule.Ended(now_ns)) {
+      break;
+    } else if (SettingsChanged()) {
+      TakeUpSettings();
+    }
+    Rest(schedule, NowNs());
+  }
+  if (ended_ > 0) executor_.CheckResult();
+  return schedule.Ended(NowNs()) ? abi::Phase::kDone : abi::Phase::kDrained;
+}
+
+void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
+  while (in_flight() < queue_.size() && schedule.HasDue(now_ns)) {
+    const Schedule::Job job = schedule.Take(now_ns);
+    queue_[submitted_++ % queue_.size()] = {job, NowNs()};
+    if (job.counted) channel_.progress.in_flight.fetch_add(1, std::memory_order_relaxed);
+    executor_.Submit();
+  }
+  if (schedule.open_loop()) DropDue(schedule, now_ns);
+}
+
+void JobLoop::DropDue(Schedule& schedule, int64_t now_ns) {
+  abi::JobRecord record{};
+  while (schedule.HasDue(now_ns) && record.dropped < UINT32_MAX) {
+    const Schedule::Job job = schedule.Take(now_ns);
+    if (job.counted)
+      record = {.index = job.index, .due_ns = job.due_ns, .dropped = record.dropped + 1};
+  }
+  if (record.dropped > 0) channel_.records.Push(record);
+}
+
+bool JobLoop::Collect() {
+  const std::optional<Executor::Completion> done = executor_.Poll();
+  if (!done) return false;
+  const InFlight& oldest = queue_[ended_++ % queue_.size()];
+  last_run_ns_ = done->finished_ns - done->started_ns;
+  if (!oldest.job.counted) return true;
+  // The true times lie between submission and observation, so clamping only lessens the error.
+  const int64_t started_ns = std::clamp(done->started_ns, oldest.submitted_ns, done->observed_ns);
+  channel_.records.Push(
+      {.index = oldest.job.index,
+       .due_ns = oldest.job.due_ns,
+       .submitted_ns = oldest.submitted_ns,
+       .started_ns = started_ns,
+       .finished_ns = std::clamp(done->finished_ns, started_ns, done->observed_ns),
+       .observed_ns = done->observed_ns,
+       .clock_error_ns = done->clock_error_ns});
+  channel_.progress.in_flight.fetch_sub(1, std::memory_order_relaxed);
+  return true;
+}
+
+void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
+  const int64_t until_due_ns = schedule.NextDueNs(now_ns) - now_ns;
+  const bool quiet = !schedule.open_loop() || (in_flight() == 0 && until_due_ns > kQuietNs);
+  if (executor_.Tend(now_ns, quiet)) return;
+  int64_t sleep_ns = schedule.open_loop() ? until_due_ns - patience_.spin_before_ns : kLongestNapNs;
+  if (in_flight() > 0) {
+    const int64_t waited_ns = now_ns - queue_[ended_ % queue_.size()].submitted_ns;
+    if (waited_ns < patience_.spin_after_ns) return;
+    // A nap must end while the device still has work.
+    sleep_ns = std::min({sleep_ns, kLongestNapNs, std::max(last_run_ns_, waited_ns) / 4});
+  }
+  Sleep(sleep_ns);
+}
+
+}  // namespace gpulane

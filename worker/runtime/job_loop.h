@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/abi/channel.h"
+#include "worker/runtime/executor.h"
+#include "worker/runtime/schedule.h"
+
+namespace gpulane {
+
+// The one thread of a built-in worker: submits jobs when they are due, without waiting for earlier
+// ones, and writes a record as each ends.
+class JobLoop {
+ public:
+  // How much CPU to spend on being punctual.
+  struct Patience {
+    // Stop sleeping this long before a job is due.
+    int64_t spin_before_ns = 0;
+    // Spin this long for a job to end, and nap between looks after that.
+    int64_t spin_after_ns = 0;
+  };
+
+  JobLoop(abi::Channel& channel, Executor& executor, const ScheduleSpec& spec, Patience patience);
+
+  // Takes up the settings, and runs and checks one job, so that no later one pays for loading.
+  void Prepare();
+  // Waits for the command to run, then runs until the schedule ends or it is told to drain.
+  // Returns kDone or kDrained.
+  abi::Phase Run();
+
+ private:
+  struct InFlight {
+    Schedule::Job job;
+    int64_t submitted_ns = 0;
+  };
+
+  abi::Command command() const { return channel_.command.load(std::memory_order_relaxed); }
+  bool SettingsChanged() const;
+  void TakeUpSettings();
+  void RunOneUnrecorded();
+  bool AwaitStart();
+
+  uint64_t in_flight() const { return submitted_ - ended_; }
+  void Admit(Schedule& schedule, int64_t now_ns);
+  void DropDue(Schedule& schedule, int64_t now_ns);
+  bool Collect();
+  void Rest(const Schedule& schedule, int64_t now_ns);
+
+  abi::Channel& channel_;
+  Executor& executor_;
+  const ScheduleSpec spec_;
+  const Patience patience_;
+
+  std::vector<InFlight> queue_;  // A ring, indexed by the two counts below.
+  uint64_t submitted_ = 0;
+  uint64_t ended_ = 0;
+  int64_t last_run_ns_ = 0;
+};
+
+}  // namespace gpulane

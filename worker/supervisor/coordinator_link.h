@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "common/address.h"
+#include "common/job_stats.h"
+#include "common/wait.h"
+#include "gpulane/v1/session.pb.h"
+
+namespace gpulane {
+
+// A worker's session. Its own thread makes the calls, so a slow or absent coordinator never holds
+// up supervision; meanwhile figures accumulate, in bounded space, and the last orders stand.
+class CoordinatorLink {
+ public:
+  static absl::StatusOr<std::unique_ptr<CoordinatorLink>> Join(const Address& address,
+                                                               const v1::JoinRequest& request);
+  ~CoordinatorLink();
+
+  const v1::JoinResponse& welcome() const { return welcome_; }
+  v1::Orders orders() const;
+  // Rings when the orders have changed.
+  const Doorbell& news() const { return news_; }
+
+  // Sends a changed state at once, and the figures with the next call.
+  void Update(const v1::SyncRequest& state, const JobStats& figures);
+  absl::Status EvictJob();
+  // Sends what is left, and ends the thread. Returns whether the coordinator has it all.
+  bool Leave();
+
+ private:
+  struct Stub;
+
+  CoordinatorLink(std::unique_ptr<Stub> stub, v1::JoinResponse welcome);
+  void Loop(const std::stop_token& stop);
+  bool Sync();
+
+  const std::unique_ptr<Stub> stub_;
+  const v1::JoinResponse welcome_;
+  const Doorbell news_;
+  const Doorbell wake_;
+
+  mutable std::mutex mutex_;
+  v1::Orders orders_;
+  v1::SyncRequest state_;
+  JobStats unsent_;
+
+  // The thread's own. An interval is sent again, unchanged, until it is acknowledged.
+  v1::Interval unacknowledged_;
+  uint64_t sequence_ = 0;
+  bool reachable_ = true;
+  std::jthread thread_;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,126 @@
+#include "worker/supervisor/job_process.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/files.h"
+#include "common/process_id.h"
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+Environment VariablesOf(const v1::Orders& orders) {
+  return {orders.environment().begin(), orders.environment().end()};
+}
+
+// On the host device, CPUs and the scheduling class stand in for SMs and priority.
+absl::Status ApplyHostGrant(const v1::Grant& grant, JobSpec& spec) {
+  const bool chosen = CPU_COUNT(&spec.placement.cpus) > 0;
+  cpu_set_t cpus = {};
+  for (const uint32_t cpu : grant.cpus()) {
+    if (!chosen || CPU_ISSET(cpu, &spec.placement.cpus)) CPU_SET(cpu, &cpus);
+  }
+  if (CPU_COUNT(&cpus) == 0) {
+    return Failed("--cpus names none of the CPUs that the policy gives this worker; leave it out");
+  }
+  spec.placement.cpus = cpus;
+  if (grant.low_priority()) spec.placement.scheduling = Placement::Scheduling::kIdle;
+  spec.host_memory_bytes = grant.memory_bytes();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec) {
+  UniqueFd file = MemoryFile();
+  abi::Mapping<abi::Channel> channel;
+  if (ftruncate(file.get(), sizeof(abi::Channel)) == 0)
+    channel = abi::Map<abi::Channel>(file.get());
+  if (!channel) return Failed("cannot create shared memory: {}", ErrnoText());
+  channel->magic = abi::kChannelMagic;
+  channel->version = abi::kChannelVersion;
+  channel->supervisor_pid = getpid();
+  return JobProcess(spec, std::move(file), std::move(channel));
+}
+
+absl::Status JobProcess::Start(const v1::Orders& orders) {
+  JobSpec spec = spec_;
+  if (!orders.grant().cpus().empty()) RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
+  channel_->command = abi::Command::kWait;
+  channel_->phase = abi::Phase::kStarting;
+  channel_->applied_generation = 0;
+  WriteSettings(orders);
+
+  const UniqueFd input = MemoryFile({reinterpret_cast<const char*>(&spec), sizeof spec});
+  ASSIGN_OR_RETURN(child_, ChildProcess::Start({.arguments = {SiblingProgram("gpulane-job")},
+                                                .environment = CudaEnvironment(VariablesOf(orders)),
+                                                .descriptors = {{STDIN_FILENO, input.get()},
+                                                                {STDERR_FILENO, STDERR_FILENO},
+                                                                {abi::kChannelFd, file_.get()}}}));
+  identity_ = DescribeProcess(process().pid()).value_or(ProcessInfo()).identity;
+  started_under_ = orders;
+  return absl::OkStatus();
+}
+
+void JobProcess::WriteSettings(const v1::Orders& orders) {
+  channel_->settings = {.stream_priority = orders.grant().stream_priority()};
+  channel_->generation.store(orders.generation(), std::memory_order_release);
+}
+
+bool JobProcess::warming_up(int64_t now_ns) const {
+  return now_ns < channel_->progress.measure_from_ns.load(std::memory_order_relaxed);
+}
+
+bool JobProcess::NeedsRestartFor(const v1::Orders& orders) const {
+  return orders.process_generation() != started_under_.process_generation();
+}
+
+void JobProcess::Offer(const v1::Orders& orders) {
+  const uint64_t offered = channel_->generation.load(std::memory_order_relaxed);
+  if (offered != orders.generation() &&
+      offered == channel_->applied_generation.load(std::memory_order_acquire)) {
+    WriteSettings(orders);
+  }
+}
+
+bool JobProcess::HasTakenUp(const v1::Orders& orders) const {
+  return channel_->applied_generation.load(std::memory_order_acquire) == orders.generation();
+}
+
+void JobProcess::Run() {
+  // A signal to the job process may have asked for a drain, and that stands.
+  abi::Command waiting = abi::Command::kWait;
+  channel_->command.compare_exchange_strong(waiting, abi::Command::kRun);
+}
+
+void JobProcess::Describe(v1::SyncRequest& state) const {
+  if (identity_.pid != 0) *state.mutable_job() = ToProto(identity_);
+  state.set_generation(channel_->applied_generation.load(std::memory_order_acquire));
+  if (state.generation() == 0) return;
+  state.mutable_measured()->set_sms(channel_->sms.load(std::memory_order_relaxed));
+  state.mutable_measured()->set_mps(channel_->mps.load(std::memory_order_relaxed) != 0);
+}
+
+std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
+  // Ask first: a process that has ended has written all its records.
+  const std::optional<ExitStatus> exit = child_->Wait(0);
+  channel_->records.Drain([&](const abi::JobRecord& record) {
+    folder.Add(record, channel_->progress.measure_from_ns.load(std::memory_order_relaxed));
+  });
+  folder.AddLost(channel_->records.TakeLost());
+  if (!exit) return std::nullopt;
+
+  child_.reset();
+  folder.EndProcess(
+      std::min<uint64_t>(channel_->progress.in_flight.exchange(0), spec_.schedule.queue));
+  const abi::Phase last = phase();
+  if (last == abi::Phase::kDrained || last == abi::Phase::kDone) return End{last, ""};
+  if (last != abi::Phase::kFailed) {
+    return End{abi::Phase::kFailed, "its job process " + exit->Describe()};
+  }
+  const auto& error = channel_->error;
+  return End{last, Printable({error.data(), strnlen(error.data(), error.size())})};
+}
+
+}  // namespace gpulane

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/abi/channel.h"
+#include "common/abi/mapping.h"
+#include "common/child_process.h"
+#include "gpulane/v1/session.pb.h"
+#include "worker/job/job_spec.h"
+#include "worker/supervisor/record_folder.h"
+
+namespace gpulane {
+
+// A worker's channel, and the job process (if any) at its other end.
+class JobProcess {
+ public:
+  struct End {
+    abi::Phase phase;     // kDrained, kDone or kFailed.
+    std::string failure;  // With kFailed.
+  };
+
+  static absl::StatusOr<JobProcess> Create(const JobSpec& spec);
+
+  bool exists() const { return child_.has_value(); }
+  absl::Status Start(const v1::Orders& orders);
+
+  // The rest need a process.
+  const Process& process() const { return child_->process(); }
+  abi::Phase phase() const { return channel_->phase.load(std::memory_order_acquire); }
+  bool under_mps() const { return started_under_.grant().mps(); }
+  bool warming_up(int64_t now_ns) const;
+  // Whether the orders change what is fixed for a process's life.
+  bool NeedsRestartFor(const v1::Orders& orders) const;
+  // Passes on the rest of them, as soon as the process can take them.
+  void Offer(const v1::Orders& orders);
+  bool HasTakenUp(const v1::Orders& orders) const;
+  void Run();
+  void Drain() { channel_->command.store(abi::Command::kDrain); }
+  void Describe(v1::SyncRequest& state) const;
+
+  // Folds new records. Once the process has ended, returns how, and there is none any more.
+  std::optional<End> Collect(RecordFolder& folder);
+
+ private:
+  JobProcess(const JobSpec& spec, UniqueFd file, abi::Mapping<abi::Channel> channel)
+      : spec_(spec), file_(std::move(file)), channel_(std::move(channel)) {}
+
+  void WriteSettings(const v1::Orders& orders);
+
+  JobSpec spec_;
+  UniqueFd file_;
+  abi::Mapping<abi::Channel> channel_;
+  std::optional<ChildProcess> child_;
+  ProcessIdentity identity_;
+  v1::Orders started_under_;
+};
+
+}  // namespace gpulane

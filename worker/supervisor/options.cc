@@ -1,0 +1,193 @@
+#include "worker/supervisor/options.h"
+
+#include <string>
+#include <vector>
+
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr int64_t kShortestPeriodNs = 10 * kMicrosecond;
+constexpr int64_t kLongestPeriodNs = 86400 * kSecond;
+constexpr int64_t kLongestGraceNs = 300 * kSecond;
+
+auto Count(uint64_t least, uint64_t most) {
+  return [=](const std::string& text) { return ParseCount(text, least, most); };
+}
+
+auto Choice(std::vector<std::string> choices) {
+  return [choices = std::move(choices)](const std::string& text) {
+    return ParseChoice(text, choices);
+  };
+}
+
+// The coordinator parses these too, but a slip should not need a coordinator to be found.
+template <typename Parser>
+auto Spelled(Parser parse) {
+  return [parse](const std::string& text) -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(parse(text).status());
+    return Trim(text);
+  };
+}
+
+absl::StatusOr<cpu_set_t> ParseUsableCpus(const std::string& text) {
+  ASSIGN_OR_RETURN(const std::vector<int> listed, ParseCpuList(text));
+  cpu_set_t usable = {};
+  sched_getaffinity(0, sizeof usable, &usable);
+  cpu_set_t cpus = {};
+  for (const int cpu : listed) {
+    if (!CPU_ISSET(cpu, &usable)) {
+      return Invalid("CPU {} is not one that this process may use; `taskset -cp $$` lists those",
+                     cpu);
+    }
+    CPU_SET(cpu, &cpus);
+  }
+  return cpus;
+}
+
+absl::StatusOr<uint64_t> ParseTransfer(const std::string& text) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseBytes(text));
+  if (bytes % 16 != 0 || bytes > uint64_t{1} << 40) {
+    return Invalid("\"{}\" is not a multiple of 16 bytes up to 1T; write it like 64K or 256M",
+                   text);
+  }
+  return bytes;
+}
+
+absl::StatusOr<double> ParseFraction(const std::string& text) {
+  ASSIGN_OR_RETURN(const Share share, ParseShare(text));
+  if (share.unit != Share::Unit::kPercent) return Invalid("\"{}\" is not a percentage", text);
+  return share.amount / 100;
+}
+
+void AddShareFlags(const Flags& flags, v1::Request& request) {
+  flags.AddText("--device", "GPU", "Index, UUID or PCI address (default: the one with most room)",
+                *request.mutable_device());
+  flags.AddParsed("--reserve", "SHARE", "SMs to keep bulk off, as 6% or 8sm (realtime; default 6%)",
+                  *request.mutable_reserve(), Spelled(ParseShare));
+  flags.AddParsed("--limit", "SHARE", "The most SMs that this worker may use",
+                  *request.mutable_limit(), Spelled(ParseShare));
+  flags.AddParsed("--memory", "SIZE", "The most GPU memory that it may use, as 2G",
+                  *request.mutable_memory(), Spelled(ParseBytes));
+}
+
+void AddWorkloadFlags(const Flags& flags, WorkloadSpec& workload) {
+  flags.AddParsed("--workload", "NAME",
+                  "small (default for realtime), wide, fma, gemm (for bulk), membw or copy",
+                  workload.kind, Choice({kWorkloadNames.begin(), kWorkloadNames.end()}));
+  flags.AddParsed("--blocks", "N", "Blocks in a kernel (small, wide, fma)", workload.blocks,
+                  Count(1, 1'000'000));
+  flags.AddParsed("--threads", "N", "Threads in a block (small, wide, fma; default 256)",
+                  workload.threads, Count(1, 1024));
+  flags.AddParsed("--iterations", "N", "Multiply-adds in a thread (small, wide, fma)",
+                  workload.iterations, Count(1, 100'000'000));
+  flags.AddParsed("--matrix", "N", "Rows and columns (gemm; default 8192)", workload.matrix,
+                  Count(1, 65'536));
+  flags.AddParsed("--bytes", "SIZE", "Bytes moved by a job (membw, copy; default 256M)",
+                  workload.bytes, ParseTransfer);
+}
+
+void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
+  ScheduleSpec& schedule = options.job.schedule;
+  flags.AddParsed("--period", "TIME", "Mean time between jobs, as 500us or 2kHz (default 1ms)",
+                  schedule.period_ns, ParsePeriodNs);
+  flags.AddParsed("--arrivals", "KIND", "periodic (default), jittered or poisson",
+                  schedule.arrivals, Choice({"periodic", "jittered", "poisson"}));
+  flags.AddParsed("--jitter", "PERCENT", "How far a jittered gap may vary (default 50%)",
+                  schedule.jitter, ParseFraction);
+  flags.AddParsed("--seed", "N", "Seed of the random gaps (default 1)", schedule.seed,
+                  Count(0, UINT64_MAX));
+  flags.AddParsed("--deadline", "TIME", "A job with more latency is a miss (default: the period)",
+                  options.deadline_ns, ParsePositiveTimeNs);
+}
+
+void AddRunFlags(const Flags& flags, WorkerOptions& options) {
+  ScheduleSpec& schedule = options.job.schedule;
+  flags.AddParsed("--warmup", "TIME", "Run this long before jobs count (default 500ms)",
+                  schedule.warmup_ns, ParseTimeNs);
+  flags.AddParsed("--duration", "TIME", "End this long after warm-up", schedule.duration_ns,
+                  ParsePositiveTimeNs);
+  flags.AddParsed("--jobs", "N", "End when this many have been due after warm-up", schedule.jobs,
+                  Count(1, uint64_t{1} << 60));
+  flags.AddParsed("--queue", "N", "Most jobs in flight (default 64, then it drops; bulk: 2)",
+                  schedule.queue, Count(1, 256));
+  flags.AddParsed("--grace", "TIME", "Terminate a job that takes longer to drain (default 10s)",
+                  options.grace_ns, ParsePositiveTimeNs);
+  flags.AddParsed("--cpus", "LIST", "Pin the job's thread, as 2 or 4-7", options.job.placement.cpus,
+                  ParseUsableCpus);
+  flags.AddParsed("--sched", "CLASS", "normal (default), or fifo, which also locks memory",
+                  options.job.placement.scheduling, Choice({"normal", "fifo"}));
+  flags.AddParsed("--format", "FORMAT", "Of the summary: table (default) or json", options.json,
+                  Choice({"table", "json"}));
+  flags.AddSwitch("--check", "Check the options and exit", options.check_only);
+}
+
+absl::Status RefuseUnless(bool applies, const Flags& flags, const std::vector<std::string>& names,
+                          std::string_view where) {
+  for (const std::string& name : names) {
+    if (!applies && flags.Given(name)) {
+      return Invalid("{} applies only to {}; leave it out, or change that", name, where);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompleteRealtime(const Flags& flags, WorkerOptions& options) {
+  ScheduleSpec& schedule = options.job.schedule;
+  if (!flags.Given("--arrivals")) {
+    schedule.arrivals = flags.Given("--jitter") ? Arrivals::kJittered : Arrivals::kPeriodic;
+  }
+  if (!flags.Given("--period")) schedule.period_ns = kMillisecond;
+  if (!flags.Given("--queue")) schedule.queue = 64;
+  if (!flags.Given("--deadline")) options.deadline_ns = schedule.period_ns;
+  if (schedule.period_ns < kShortestPeriodNs || schedule.period_ns > kLongestPeriodNs) {
+    return Invalid("--period must be from 10us (100kHz) to 24h");
+  }
+  return RefuseUnless(schedule.arrivals == Arrivals::kJittered, flags, {"--jitter"},
+                      "--arrivals jittered");
+}
+
+}  // namespace
+
+void AddWorkerFlags(const Flags& flags, WorkerOptions& options) {
+  flags.Add("--class", "CLASS", "realtime or bulk (required)",
+            [&options](const std::string& text) -> absl::Status {
+              ASSIGN_OR_RETURN(const size_t choice, ParseChoice(text, {"realtime", "bulk"}));
+              options.join.set_class_(choice == 0 ? v1::REALTIME : v1::BULK);
+              return absl::OkStatus();
+            });
+  flags.AddText("--name", "NAME", "Its name in reports (default: realtime-1, bulk-1, ...)",
+                *options.join.mutable_name());
+  flags.Group("").AddText("--experiment", "TOKEN", "", *options.join.mutable_experiment());
+  AddShareFlags(flags.Group("Share of the GPU"), *options.join.mutable_request());
+  AddWorkloadFlags(flags.Group("Workload"), options.job.workload);
+  AddArrivalFlags(flags.Group("Arrivals (realtime)"), options);
+  AddRunFlags(flags.Group("Running"), options);
+}
+
+absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
+  if (!flags.Given("--class")) return Invalid("say which class: --class realtime or --class bulk");
+  const bool realtime = options.join.class_() == v1::REALTIME;
+  WorkloadSpec& workload = options.job.workload;
+  if (!flags.Given("--workload") && !realtime) workload.kind = WorkloadKind::kGemm;
+  if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
+  if (options.grace_ns > kLongestGraceNs) return Invalid("--grace must be at most 5m");
+  options.join.set_grace_ms(options.grace_ns / kMillisecond);
+  options.join.set_workload(kWorkloadNames.at(static_cast<size_t>(workload.kind)));
+
+  RETURN_IF_ERROR(RefuseUnless(
+      realtime, flags, {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline"},
+      "--class realtime"));
+  RETURN_IF_ERROR(RefuseUnless(workload.RunsFmaKernel(), flags,
+                               {"--blocks", "--threads", "--iterations"},
+                               "--workload small, wide or fma"));
+  RETURN_IF_ERROR(
+      RefuseUnless(workload.kind == WorkloadKind::kGemm, flags, {"--matrix"}, "--workload gemm"));
+  RETURN_IF_ERROR(
+      RefuseUnless(workload.MovesBytes(), flags, {"--bytes"}, "--workload membw or copy"));
+  return realtime ? CompleteRealtime(flags, options) : absl::OkStatus();
+}
+
+}  // namespace gpulane

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/abi/clock.h"
+#include "common/command_line.h"
+#include "common/status.h"
+#include "gpulane/v1/session.pb.h"
+#include "worker/job/job_spec.h"
+
+namespace gpulane {
+
+struct WorkerOptions {
+  v1::JoinRequest join;
+  JobSpec job;
+  int64_t deadline_ns = 0;  // 0 for bulk, which has none.
+  int64_t grace_ns = 10 * kSecond;
+  bool json = false;
+  bool check_only = false;
+};
+
+// Adds gpuworker's flags, which write into `options`.
+void AddWorkerFlags(const Flags& flags, WorkerOptions& options);
+
+// After parsing: fills in the class's defaults, and refuses flags that do not go together.
+absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options);
+
+}  // namespace gpulane

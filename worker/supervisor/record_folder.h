@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/abi/channel.h"
+#include "common/job_stats.h"
+
+namespace gpulane {
+
+// Folds one worker's job records into statistics, an interval at a time.
+class RecordFolder {
+ public:
+  // With a deadline of 0, nothing is a miss.
+  explicit RecordFolder(int64_t deadline_ns) : deadline_ns_(deadline_ns) {}
+
+  // `measure_from_ns` is the end of warm-up.
+  void Add(const abi::JobRecord& record, int64_t measure_from_ns);
+  void AddLost(uint64_t records) { interval_.lost_records += records; }
+  // The job process has ended, with this many jobs still in flight.
+  void EndProcess(uint64_t unfinished);
+
+  // What has come since the last call.
+  JobStats TakeInterval();
+  // Every interval taken so far.
+  const JobStats& total() const { return total_; }
+
+ private:
+  void Cover(int64_t time_ns, int64_t measure_from_ns);
+  void ExtendStreak(uint64_t misses);
+
+  const int64_t deadline_ns_;
+  JobStats interval_;
+  JobStats total_;
+  int64_t covered_until_ns_ = 0;
+
+  // A drop is recorded before the jobs ahead of it have ended, so it joins a streak only when its
+  // place in the order comes up.
+  uint64_t next_index_ = 0;
+  uint64_t unplaced_drops_ = 0;
+  uint64_t streak_ = 0;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+
+#include "common/wait.h"
+#include "gpulane/v1/report.pb.h"
+#include "worker/supervisor/coordinator_link.h"
+#include "worker/supervisor/job_process.h"
+#include "worker/supervisor/options.h"
+#include "worker/supervisor/record_folder.h"
+
+namespace gpulane {
+
+// Keeps a job process running under the coordinator's current grant, and passes its figures up.
+// Everything given to it must outlive it.
+class Supervisor {
+ public:
+  Supervisor(const WorkerOptions& options, CoordinatorLink& link, JobProcess& job,
+             const StopSignals& signals)
+      : options_(options),
+        link_(link),
+        job_(job),
+        signals_(signals),
+        folder_(options.deadline_ns) {}
+
+  // Returns the worker's own report, once its work is done or it has been stopped.
+  v1::WorkerReport Run();
+
+ private:
+  void TakeSignals();
+  void Collect();
+  void Steer(const v1::Orders& orders);
+  void Drain();
+  void Evict();
+  // Whether the worker may begin; says what it waits for if that takes long.
+  bool Cleared(const v1::Orders& orders);
+  void Publish();
+  v1::WorkerState State() const;
+  void Fail(const std::string& failure);
+
+  const WorkerOptions& options_;
+  CoordinatorLink& link_;
+  JobProcess& job_;
+  const StopSignals& signals_;
+  RecordFolder folder_;
+
+  bool ending_ = false;
+  bool abandoned_ = false;  // Leaving although the job process still exists.
+  std::string failure_;
+  int64_t evict_at_ns_ = 0;  // 0 unless the job process has been told to drain.
+  bool eviction_failed_ = false;
+  int64_t waiting_since_ns_ = 0;
+  bool explained_wait_ = false;
+  uint64_t announced_generation_ = 0;
+};
+
+}  // namespace gpulane

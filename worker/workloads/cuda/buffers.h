@@ -1,0 +1,31 @@
+// Preparing and reading the workloads' buffers, outside the timed path. Each call waits for its
+// work to end.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/runtime/cuda/resources.h"
+#include "worker/workloads/cuda/kernels.h"
+
+namespace gpulane::cuda {
+
+Module LoadWorkloadKernels();
+
+void Fill(const Module& kernels, const FillPattern& pattern);
+
+void Spoil(void* device_pointer, uint64_t bytes, CUstream stream = nullptr);
+
+template <typename T>
+std::vector<T> Download(const T* device_pointer, uint64_t count, CUstream stream) {
+  std::vector<T> values(count);
+  GPULANE_CUDA(cuMemcpyDtoHAsync, values.data(), DeviceAddress(device_pointer), count * sizeof(T),
+               stream);
+  GPULANE_CUDA(cuStreamSynchronize, stream);
+  return values;
+}
+
+// Checks that stretches from the start to the end of a buffer hold PatternWord, then spoils it.
+void CheckPatternAndSpoil(uint32_t* device_words, uint64_t count, CUstream stream);
+
+}  // namespace gpulane::cuda

@@ -1,0 +1,53 @@
+#include <optional>
+
+#include "worker/workloads/checks.h"
+#include "worker/workloads/cuda/buffers.h"
+#include "worker/workloads/cuda/cublas.h"
+#include "worker/workloads/cuda/workloads.h"
+
+namespace gpulane::cuda {
+namespace {
+
+class Gemm : public Workload {
+ public:
+  explicit Gemm(const WorkloadSpec& spec)
+      : n_(spec.matrix),
+        count_(uint64_t{n_} * n_),
+        inputs_(MakeDeviceArray<uint16_t>(2 * count_)),
+        product_(MakeDeviceArray<uint16_t>(count_)) {
+    // Random data: zeros draw less power, and so run faster than real work would.
+    Fill(LoadWorkloadKernels(),
+         {.words = reinterpret_cast<uint32_t*>(inputs_.get()), .count = count_, .bf16 = true});
+    Spoil(product_.get(), count_ * sizeof(uint16_t));
+  }
+
+  void Bind(CUstream stream, uint32_t sms) override {
+    Workload::Bind(stream, sms);
+    cublas_.emplace(stream, sms);
+  }
+
+  void Enqueue(const JobStamps& /*stamps*/) override {
+    cublas_->Multiply(inputs_.get(), inputs_.get() + count_, product_.get(), n_, n_);
+  }
+
+  void CheckResult() override {
+    CheckProduct(
+        n_, [&](uint64_t at) { return FromBf16(Download(product_.get() + at, 1, stream_)[0]); });
+    Spoil(product_.get(), count_ * sizeof(uint16_t), stream_);
+  }
+
+ private:
+  const uint32_t n_;
+  const uint64_t count_;
+  const DeviceArray<uint16_t> inputs_;
+  const DeviceArray<uint16_t> product_;
+  std::optional<Cublas> cublas_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> MakeGemm(const WorkloadSpec& spec) {
+  return std::make_unique<Gemm>(spec);
+}
+
+}  // namespace gpulane::cuda

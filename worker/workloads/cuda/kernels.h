@@ -1,0 +1,38 @@
+// The arguments of the built-in kernels. Shared by host code and kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "worker/runtime/cuda/stamps.h"
+
+namespace gpulane::cuda {
+
+// Each thread writes one FmaChain.
+struct RunFma {
+  static constexpr const char* kKernel = "FmaKernel";
+  float* results;
+  uint32_t iterations;
+  JobStamps stamps;
+};
+
+// Copies `bytes`, a multiple of 16, in blocks of kThreads that move kBlockBytes each.
+struct MoveBytes {
+  static constexpr const char* kKernel = "MoveKernel";
+  static constexpr uint32_t kThreads = 256;
+  static constexpr uint32_t kBlockBytes = kThreads * 4 * 16;
+  const void* from;
+  void* to;
+  uint64_t bytes;
+
+  uint32_t blocks() const { return (bytes + kBlockBytes - 1) / kBlockBytes; }
+};
+
+// Writes PatternWord, or pairs of PatternBf16, with a grid of any size.
+struct FillPattern {
+  static constexpr const char* kKernel = "FillKernel";
+  uint32_t* words;
+  uint64_t count;
+  bool bf16;
+};
+
+}  // namespace gpulane::cuda

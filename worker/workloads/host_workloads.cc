@@ -1,0 +1,93 @@
+#include "worker/workloads/host_workloads.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "worker/workloads/arithmetic.h"
+#include "worker/workloads/checks.h"
+
+namespace gpulane::host {
+namespace {
+
+template <typename T>
+void Spoil(std::vector<T>& values) {
+  std::memset(values.data(), kSpoiled, values.size() * sizeof(T));
+}
+
+class Fma : public Workload {
+ public:
+  explicit Fma(const WorkloadSpec& spec) : iterations_(spec.iterations), results_(spec.blocks) {}
+
+  uint32_t blocks() const override { return results_.size(); }
+  void RunBlock(uint32_t block) override { results_[block] = FmaChain(block, iterations_); }
+  void CheckResult() override {
+    CheckFma(results_, iterations_);
+    Spoil(results_);
+  }
+
+ private:
+  const uint32_t iterations_;
+  std::vector<float> results_;
+};
+
+// A block is one column of the product.
+class Gemm : public Workload {
+ public:
+  explicit Gemm(const WorkloadSpec& spec)
+      : n_(spec.matrix), inputs_(2 * n_ * n_), product_(n_ * n_) {
+    for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = FromBf16(PatternBf16(i));
+  }
+
+  uint32_t blocks() const override { return n_; }
+  void RunBlock(uint32_t block) override {
+    float* column = &product_[block * n_];
+    std::fill_n(column, n_, 0);
+    for (size_t k = 0; k < n_; ++k) {
+      const float factor = inputs_[n_ * n_ + block * n_ + k];
+      for (size_t row = 0; row < n_; ++row) column[row] += inputs_[k * n_ + row] * factor;
+    }
+  }
+  void CheckResult() override {
+    CheckProduct(n_, [&](uint64_t offset) { return product_[offset]; });
+    Spoil(product_);
+  }
+
+ private:
+  const size_t n_;
+  std::vector<float> inputs_;
+  std::vector<float> product_;
+};
+
+class Copy : public Workload {
+ public:
+  explicit Copy(const WorkloadSpec& spec)
+      : from_(spec.bytes / sizeof(uint32_t)), to_(from_.size()) {
+    for (size_t i = 0; i < from_.size(); ++i) from_[i] = PatternWord(i);
+  }
+
+  uint32_t blocks() const override { return (from_.size() + kBlockWords - 1) / kBlockWords; }
+  void RunBlock(uint32_t block) override {
+    const size_t first = block * kBlockWords;
+    std::copy_n(&from_[first], std::min(kBlockWords, from_.size() - first), &to_[first]);
+  }
+  void CheckResult() override {
+    CheckPattern(to_, 0);
+    Spoil(to_);
+  }
+
+ private:
+  static constexpr size_t kBlockWords = 1 << 18;
+  std::vector<uint32_t> from_;
+  std::vector<uint32_t> to_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> MakeWorkload(const WorkloadSpec& spec) {
+  if (spec.RunsFmaKernel()) return std::make_unique<Fma>(spec);
+  if (spec.MovesBytes()) return std::make_unique<Copy>(spec);
+  return std::make_unique<Gemm>(spec);
+}
+
+}  // namespace gpulane::host
