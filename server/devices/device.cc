@@ -1,0 +1,241 @@
+#include "server/devices/device.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "common/file_lock.h"
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "server/devices/discovery.h"
+#include "server/devices/nvml.h"
+
+namespace gpulane {
+namespace {
+
+constexpr auto kCheckInterval = std::chrono::seconds(2);
+constexpr int64_t kLongestBackoffNs = 60 * kSecond;
+
+absl::StatusOr<UniqueFd> LockGpu(const DeviceInfo& gpu) {
+  const std::string directory = access("/run/lock", W_OK) == 0 ? "/run/lock" : "/tmp";
+  absl::StatusOr<UniqueFd> lock = LockFile(fmt::format("{}/gpulane-{}.lock", directory, gpu.uuid));
+  if (!absl::IsResourceExhausted(lock.status())) return lock;
+  return Failed(
+      "another gpucoordinator owns {} ({}); use that one, stop it, or name other GPUs with "
+      "--device",
+      gpu.Label(), gpu.uuid);
+}
+
+bool Running(pid_t pid) { return DescribeProcess(pid).has_value(); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
+                                                     const std::filesystem::path& state_directory) {
+  // Short, because socket paths are.
+  const std::string name = "mps-" + info.uuid.substr(0, std::string_view("GPU-12345678").size());
+  std::unique_ptr<Device> device(
+      new Device(info, {.pipes = RuntimeDirectory() / name, .logs = state_directory / name}));
+  if (info.capacity.host()) return device;
+
+  ASSIGN_OR_RETURN(device->lock_, LockGpu(info));
+  RETURN_IF_ERROR(MakePrivateDirectory(RuntimeDirectory()));
+  ASSIGN_OR_RETURN(device->daemon_, MpsDaemon::Adopt(device->directories_));
+  if (device->daemon_) {
+    Log("{}: took over the MPS daemon (pid {}) that an earlier coordinator left running",
+        info.Label(), device->daemon_->process().pid());
+  }
+  device->Check();
+  device->watcher_ =
+      std::jthread([self = device.get()](const std::stop_token& stop) { self->Watch(stop); });
+  return device;
+}
+
+DeviceInfo Device::info() const {
+  const std::scoped_lock lock(mutex_);
+  return info_;
+}
+
+DeviceHealth Device::health() const {
+  const std::scoped_lock lock(mutex_);
+  return health_;
+}
+
+Environment Device::EnvironmentFor(const v1::Grant& grant) const {
+  const DeviceInfo device = info();
+  if (device.capacity.host()) return {};
+  if (!grant.mps()) {
+    return {{"CUDA_VISIBLE_DEVICES", device.uuid}, {"CUDA_MPS_PIPE_DIRECTORY", NoMpsDirectory()}};
+  }
+  // The daemon sees this GPU alone, so it is the client's device 0 with no CUDA_VISIBLE_DEVICES.
+  Environment cuda = {{"CUDA_MPS_PIPE_DIRECTORY", directories_.pipes}};
+  if (grant.thread_percent() > 0) {
+    cuda["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = fmt::format("{:g}", grant.thread_percent());
+  }
+  if (grant.memory_bytes() > 0) {
+    // MPS silently misreads every other spelling.
+    cuda["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = fmt::format("0={}M", grant.memory_bytes() >> 20);
+  }
+  if (grant.low_priority()) cuda["CUDA_MPS_CLIENT_PRIORITY"] = "1";
+  return cuda;
+}
+
+void Device::Refresh() {
+  const std::scoped_lock lock(mutex_);
+  check_wanted_ = true;
+  changed_.notify_all();
+}
+
+void Device::AwaitCheck(int64_t since_ns, int64_t deadline_ns) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::nanoseconds(deadline_ns - NowNs()),
+                    [&] { return info_.capacity.host() || health_.checked_at_ns >= since_ns; });
+}
+
+void Device::Watch(const std::stop_token& stop) {
+  while (true) {
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, stop, kCheckInterval, [&] { return check_wanted_; });
+      check_wanted_ = false;
+    }
+    if (stop.stop_requested()) return;
+    const std::scoped_lock lock(mps_mutex_);
+    Check();
+    Recover();
+  }
+}
+
+void Device::Check() {
+  const DeviceInfo gpu = info();
+  DeviceHealth found{.checked_at_ns = NowNs(), .processes = ProcessesOnGpu(gpu.uuid)};
+  if (daemon_) {
+    found.daemon = daemon_->process().pid();
+    const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
+    if (!census.ok()) {
+      found.mps_problem = Message(census.status());
+    } else {
+      found.census = *census;
+      last_clients_ = census->clients;
+      if (census->fault) {
+        found.mps_problem =
+            "a client's GPU fault has hit the MPS server, which recovers once all its clients have "
+            "exited";
+      }
+    }
+    found.mps_state = v1::MPS_READY;
+  } else if (mps_wanted_) {
+    found.mps_problem = restart_failure_;
+  }
+  if (!found.mps_problem.empty()) found.mps_state = v1::MPS_DEGRADED;
+
+  const std::scoped_lock lock(mutex_);
+  if (found.mps_problem != health_.mps_problem && !found.mps_problem.empty()) {
+    Warn("{} admits no workers for now: {}", gpu.Label(), found.mps_problem);
+  } else if (found.mps_state == v1::MPS_READY && health_.mps_state == v1::MPS_DEGRADED) {
+    Log("{}: MPS has recovered", gpu.Label());
+  }
+  health_ = std::move(found);
+  changed_.notify_all();
+}
+
+void Device::Recover() {
+  if (!mps_wanted_ || (daemon_ && daemon_->process().Alive()) || NowNs() < restart_at_ns_) return;
+  if (daemon_ && !StopDaemon().ok()) return;
+  // A daemon that has stayed up for a while starts the back-off afresh.
+  const bool settled = NowNs() > restart_at_ns_ + kLongestBackoffNs;
+  backoff_ns_ = settled ? kSecond : std::clamp(2 * backoff_ns_, kSecond, kLongestBackoffNs);
+  restart_failure_ = Message(StartDaemon());
+  restart_at_ns_ = NowNs() + backoff_ns_;
+  Check();
+}
+
+absl::Status Device::StartMps() {
+  if (info().capacity.host()) return absl::OkStatus();
+  const std::scoped_lock lock(mps_mutex_);
+  if (daemon_ && !daemon_->process().Alive()) RETURN_IF_ERROR(StopDaemon());
+  if (!daemon_) {
+    RETURN_IF_ERROR(StartDaemon());
+  } else if (!client_checked_) {
+    RETURN_IF_ERROR(daemon_->control().AllowAllThreads());
+    RETURN_IF_ERROR(CheckWithClient());
+  }
+  mps_wanted_ = true;
+  Check();
+  return absl::OkStatus();
+}
+
+void Device::KeepTryingMps(const absl::Status& failure) {
+  const std::scoped_lock lock(mps_mutex_);
+  mps_wanted_ = true;
+  restart_failure_ = Message(failure);
+  Check();
+}
+
+absl::Status Device::StartDaemon() {
+  const DeviceInfo gpu = info();
+  ASSIGN_OR_RETURN(daemon_, MpsDaemon::Start(directories_, gpu.uuid));
+  if (const absl::Status checked = CheckWithClient(); !checked.ok()) {
+    const std::string logs = daemon_->EndOfLogs();
+    daemon_->TakeCensus().IgnoreError();
+    daemon_->Stop().IgnoreError();
+    daemon_.reset();
+    return Failed("MPS does not work on {}: {}. The timeslice policy needs no MPS.{}", gpu.Label(),
+                  Message(checked), logs);
+  }
+  Log("{}: MPS is ready (daemon {}, logs in {})", gpu.Label(), daemon_->process().pid(),
+      directories_.logs.string());
+  return absl::OkStatus();
+}
+
+// A daemon answers even with no GPU behind it; only a client shows that MPS works.
+absl::Status Device::CheckWithClient() {
+  v1::Grant whole;
+  whole.set_mps(true);
+  ASSIGN_OR_RETURN(const int highest_priority, CheckMpsClient(info(), EnvironmentFor(whole)));
+  client_checked_ = true;
+  const std::scoped_lock lock(mutex_);
+  info_.capacity.highest_priority = highest_priority;
+  return absl::OkStatus();
+}
+
+absl::Status Device::StopMps() {
+  if (info().capacity.host()) return absl::OkStatus();
+  const std::scoped_lock lock(mps_mutex_);
+  if (daemon_) RETURN_IF_ERROR(StopDaemon());
+  mps_wanted_ = false;
+  Check();
+  return absl::OkStatus();
+}
+
+absl::Status Device::StopDaemon() {
+  // If the daemon cannot say, go by those that it last named.
+  const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
+  std::vector<std::string> clients;
+  for (const pid_t pid : census.ok() ? census->clients : last_clients_) {
+    if (Running(pid)) clients.push_back(std::to_string(pid));
+  }
+  if (!clients.empty() && daemon_->ServerAlive()) {
+    return Failed("MPS on {} still has clients (pid {})", info().Label(), Join(clients, ", "));
+  }
+  RETURN_IF_ERROR(daemon_->Stop());
+  daemon_.reset();
+  last_clients_.clear();
+  Log("{}: MPS has stopped", info().Label());
+  return absl::OkStatus();
+}
+
+absl::Status Device::Evict(const Process& job) {
+  const std::scoped_lock lock(mps_mutex_);
+  if (daemon_ && job.Alive()) {
+    const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
+    if (!census.ok() && daemon_->ServerAlive()) return census.status();
+    if (census.ok() && std::ranges::count(census->clients, job.pid()) > 0) {
+      RETURN_IF_ERROR(daemon_->control().TerminateClient(census->server, job.pid()));
+    }
+  }
+  job.Signal(SIGKILL);
+  return absl::OkStatus();
+}
+
+}  // namespace gpulane

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <condition_variable>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "common/environment.h"
+#include "gpulane/v1/status.pb.h"
+#include "server/devices/device_info.h"
+#include "server/mps/daemon.h"
+
+namespace gpulane {
+
+// What the latest check of a device found.
+struct DeviceHealth {
+  int64_t checked_at_ns = 0;  // When the check began.
+  v1::MpsState mps_state = v1::MPS_OFF;
+  std::string mps_problem;
+  pid_t daemon = 0;
+  MpsDaemon::Census census;
+  // From NVML, if it will say.
+  std::optional<std::vector<pid_t>> processes;
+};
+
+// A device that this coordinator owns. For a GPU it holds the node-wide lock and the MPS daemon,
+// and watches both from a thread of its own, so that one sick GPU does not hold up another.
+// Thread-safe.
+class Device {
+ public:
+  static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceInfo& info,
+                                                      const std::filesystem::path& state_directory);
+
+  // These never wait for MPS.
+  const std::filesystem::path& pipe_directory() const { return directories_.pipes; }
+  DeviceInfo info() const;
+  DeviceHealth health() const;
+  // The CUDA variables that put a grant into effect.
+  Environment EnvironmentFor(const v1::Grant& grant) const;
+
+  // Asks for a check now.
+  void Refresh();
+  // Waits, until the deadline at most, for the result of a check that began after `since_ns`.
+  void AwaitCheck(int64_t since_ns, int64_t deadline_ns);
+
+  // Starts MPS unless it runs, checks it with a real client, and from then on keeps it running.
+  absl::Status StartMps();
+  // After StartMps has failed: marks the device degraded, and retries with back-off.
+  void KeepTryingMps(const absl::Status& failure);
+  // Refuses while MPS has clients.
+  absl::Status StopMps();
+  // Kills a job process; if it is an MPS client, only once MPS has ended its GPU work.
+  absl::Status Evict(const Process& job);
+
+ private:
+  Device(DeviceInfo info, MpsDirectories directories)
+      : directories_(std::move(directories)), info_(std::move(info)) {}
+
+  void Watch(const std::stop_token& stop);
+  // These need `mps_mutex_`.
+  void Check();
+  void Recover();
+  absl::Status StartDaemon();
+  absl::Status StopDaemon();
+  absl::Status CheckWithClient();
+
+  const MpsDirectories directories_;
+  UniqueFd lock_;
+
+  // Held across calls to MPS, which can take seconds. Taken before `mutex_`.
+  std::mutex mps_mutex_;
+  std::unique_ptr<MpsDaemon> daemon_;
+  bool mps_wanted_ = false;
+  bool client_checked_ = false;
+  std::vector<pid_t> last_clients_;
+  std::string restart_failure_;
+  int64_t backoff_ns_ = 0;
+  int64_t restart_at_ns_ = 0;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any changed_;
+  DeviceInfo info_;
+  DeviceHealth health_;
+  bool check_wanted_ = false;
+
+  std::jthread watcher_;
+};
+
+}  // namespace gpulane

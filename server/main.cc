@@ -1,0 +1,79 @@
+// gpucoordinator: owns a node's GPUs and their MPS daemons, and shares them out among workers.
+
+#include "common/address.h"
+#include "common/command_line.h"
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "common/wait.h"
+#include "server/node.h"
+#include "server/rpc/rpc_server.h"
+
+namespace gpulane {
+namespace {
+
+constexpr const char* kExamples = R"(  gpucoordinator
+  gpucoordinator --device 0,1 --policy priority
+  gpucoordinator --device host      # no GPU needed: CPU threads stand in for one)";
+
+constexpr int64_t kReapIntervalNs = 100 * kMillisecond;
+
+struct Options {
+  std::string devices;
+  Policy policy = DefaultPolicy();
+  std::string state_directory = DefaultStateDirectory();
+  // The gpuctl whose private coordinator this is.
+  pid_t owner = 0;
+};
+
+absl::Status Coordinate(const std::string& address_text, const Options& options) {
+  const StopSignals signals;
+  ASSIGN_OR_RETURN(const Address address, Address::Parse(address_text));
+  std::optional<Process> owner;
+  if (options.owner != 0) {
+    ASSIGN_OR_RETURN(owner, Process::Open(options.owner));
+  }
+  ASSIGN_OR_RETURN(const UniqueFd claim, ClaimAddress(address));
+  ASSIGN_OR_RETURN(const auto node, Node::Open(options.devices, options.policy,
+                                               std::filesystem::absolute(options.state_directory)));
+  const Doorbell shut_down;
+  auto server = RpcServer::Start(address, *node, shut_down);
+  if (server.ok()) {
+    Log("ready at {}, with the {} policy", address.ToString(), options.policy.name);
+    while (
+        !WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kReapIntervalNs)) {
+      node->registry().Reap();
+    }
+    node->PrepareToExit();
+    server->reset();
+  }
+  node->Release();
+  // A private address is never used again.
+  if (owner) unlink(address.LockPath().c_str());
+  return server.status();
+}
+
+}  // namespace
+}  // namespace gpulane
+
+int main(int argc, char** argv) {
+  gpulane::CommandLine flags("gpucoordinator",
+                             "Shares this node's GPUs between realtime and bulk workers.",
+                             gpulane::kExamples);
+  gpulane::Options options;
+  flags.AddText("--device", "LIST|host", "Indexes, UUIDs or PCI addresses (default: every GPU)",
+                options.devices);
+  flags.AddParsed("--policy", "NAME",
+                  fmt::format("{} (default {})", gpulane::Join(gpulane::PolicyNames(), ", "),
+                              options.policy.name),
+                  options.policy, gpulane::FindPolicy);
+  flags.AddText("--state-dir", "DIR",
+                "For MPS's logs (default ~/.local/state/gpulane; root: /var/lib/gpulane)",
+                options.state_directory);
+  flags.Group("").AddParsed("--owner", "PID", "", options.owner, [](const std::string& text) {
+    return gpulane::ParseCount(text, 1, INT32_MAX);
+  });
+  if (const auto exit = flags.Parse(argc, argv)) return *exit;
+  return flags.Finish(gpulane::Coordinate(flags.address(), options));
+}

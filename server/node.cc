@@ -1,0 +1,230 @@
+#include "server/node.h"
+
+#include <future>
+
+#include "common/command_line.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "common/wait.h"
+#include "server/devices/discovery.h"
+#include "server/registry/stopper.h"
+
+namespace gpulane {
+namespace {
+
+// Status waits this long for a fresh look at each device, and shows the last one otherwise.
+constexpr int64_t kRefreshNs = 500 * kMillisecond;
+
+bool Any(const Worker& /*worker*/) { return true; }
+
+absl::Status CheckUnused(const Tenancy& tenancy, bool force) {
+  const std::string label = tenancy.device().info().Label();
+  if (!tenancy.experiment.empty()) return Refused("another evaluation is using {}", label);
+  std::vector<std::string> names;
+  for (const Worker& worker : tenancy.workers()) names.push_back(worker.name());
+  if (!names.empty()) {
+    return Refused("an evaluation would disturb {} on {}; stop them, or choose another --device",
+                   Join(names, ", "), label);
+  }
+  const std::vector<std::string> foreigners = tenancy.Foreigners();
+  if (foreigners.empty() || force) return absl::OkStatus();
+  return Refused("{} is in use: {}. Choose another --device, or add --force to go ahead", label,
+                 Join(foreigners, "; "));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(const std::string& devices, const Policy& policy,
+                                                 const std::filesystem::path& state_directory) {
+  ASSIGN_OR_RETURN(const std::vector<DeviceInfo> found, DiscoverDevices(devices));
+  std::vector<std::unique_ptr<Device>> opened;
+  for (const DeviceInfo& info : found) {
+    ASSIGN_OR_RETURN(opened.emplace_back(), Device::Open(info, state_directory));
+    if (info.capacity.host()) {
+      Log("{}: CPU threads stand in for a GPU, and MPS is not in use", info.name);
+    } else {
+      Log("{}: {}, {} SMs, {}", info.Label(), info.name, info.capacity.sms, info.uuid);
+    }
+  }
+  std::unique_ptr<Node> node(new Node(std::move(opened), policy));
+  if (const auto applied = node->Apply(node->DevicesWithoutExperiment(), policy); !applied.ok()) {
+    node->Release();
+    return applied.status();
+  }
+  return node;
+}
+
+Policy Node::policy() const {
+  const std::scoped_lock lock(policy_mutex_);
+  return policy_;
+}
+
+v1::Status Node::Status() {
+  const int64_t asked_at_ns = NowNs();
+  for (const auto& device : devices_) device->Refresh();
+  for (const auto& device : devices_) device->AwaitCheck(asked_at_ns, asked_at_ns + kRefreshNs);
+  v1::Status status = registry_.Status();
+  status.set_cpu_figures(on_host());
+  status.set_policy(policy().name);
+  status.set_version(std::string(Version()));
+  return status;
+}
+
+absl::StatusOr<v1::Report> Node::Report(const v1::GetReportRequest& request) {
+  ASSIGN_OR_RETURN(v1::Report report, registry_.Report(request));
+  report.set_cpu_figures(on_host());
+  report.set_policy(policy().name);
+  return report;
+}
+
+std::vector<size_t> Node::DevicesWithoutExperiment() {
+  return registry_.WithTenancies([](const std::vector<Tenancy>& tenancies) {
+    std::vector<size_t> positions;
+    for (size_t i = 0; i < tenancies.size(); ++i) {
+      if (tenancies[i].experiment.empty()) positions.push_back(i);
+    }
+    return positions;
+  });
+}
+
+bool Node::Idle(size_t device) {
+  return registry_.WithTenancies([&](auto& all) { return all[device].workers().empty(); });
+}
+
+absl::Status Node::StartMps(const std::vector<size_t>& devices) {
+  std::vector<std::future<absl::Status>> starts;
+  starts.reserve(devices.size());
+  for (const size_t i : devices) {
+    starts.push_back(std::async(std::launch::async, &Device::StartMps, devices_[i].get()));
+  }
+  absl::Status outcome;
+  for (std::future<absl::Status>& start : starts) outcome.Update(start.get());
+  return outcome;
+}
+
+absl::StatusOr<std::vector<std::string>> Node::Apply(const std::vector<size_t>& devices,
+                                                     const Policy& policy) {
+  if (exiting_) return Refused("the coordinator is shutting down");
+  if (policy.mps) RETURN_IF_ERROR(StartMps(devices));
+  std::vector<std::string> restarted;
+  for (const size_t i : devices) {
+    std::ranges::move(registry_.WithTenancies([&](auto& all) { return all[i].SetPolicy(policy); }),
+                      std::back_inserter(restarted));
+    // Under workers, MPS is left to idle: one of them may be about to attach.
+    if (!policy.mps && Idle(i)) devices_[i]->StopMps().IgnoreError();
+  }
+  return restarted;
+}
+
+absl::StatusOr<v1::PolicyChange> Node::SetPolicy(const std::string& name) {
+  ASSIGN_OR_RETURN(const Policy chosen, FindPolicy(name));
+  const std::scoped_lock change(change_mutex_);
+  ASSIGN_OR_RETURN(const auto restarted, Apply(DevicesWithoutExperiment(), chosen));
+  v1::PolicyChange result;
+  result.set_policy(chosen.name);
+  result.mutable_restarted()->Add(restarted.begin(), restarted.end());
+  const std::scoped_lock lock(policy_mutex_);
+  result.set_previous(std::exchange(policy_, chosen).name);
+  Log("the policy is now {}", chosen.name);
+  return result;
+}
+
+absl::StatusOr<size_t> Node::BeginExperiment(const v1::ExperimentStep::Begin& request,
+                                             const std::string& token) {
+  Status();  // For its fresh look at who is on each GPU.
+  const std::scoped_lock change(change_mutex_);
+  return registry_.WithTenancies([&](std::vector<Tenancy>& tenancies) -> absl::StatusOr<size_t> {
+    size_t first = 0;
+    size_t end = tenancies.size();
+    if (!request.device().empty()) {
+      ASSIGN_OR_RETURN(first, SelectTenancy(tenancies, request.device()));
+      end = first + 1;
+    }
+    std::vector<std::string> refusals;
+    for (size_t i = first; i < end; ++i) {
+      const absl::Status unused = CheckUnused(tenancies[i], request.force());
+      if (unused.ok()) {
+        tenancies[i].experiment = token;
+        Log("an evaluation has begun on {}", devices_[i]->info().Label());
+        return i;
+      }
+      refusals.push_back(Message(unused));
+    }
+    return Refused("{}", Join(refusals, "\n"));
+  });
+}
+
+absl::Status Node::SetExperimentPolicy(size_t device, const std::string& name) {
+  ASSIGN_OR_RETURN(const Policy chosen, FindPolicy(name));
+  const std::scoped_lock change(change_mutex_);
+  return Apply({device}, chosen).status();
+}
+
+void Node::EndExperiment(size_t device, const std::string& token) {
+  // A token that nobody has keeps stragglers out while the others are being stopped.
+  registry_.WithTenancies([&](auto& all) { all[device].experiment = NewToken(); });
+  const absl::Status stopped = StopWorkers(registry_, [&](const Worker& worker) {
+                                 return worker.join.experiment() == token;
+                               }).status();
+  if (!stopped.ok()) Warn("{}", Message(stopped));
+  registry_.ForgetFigures(token);
+
+  const std::scoped_lock change(change_mutex_);
+  const Policy restored = policy();
+  if (const auto applied = Apply({device}, restored); !applied.ok() && !exiting_) {
+    devices_[device]->KeepTryingMps(applied.status());
+  }
+  registry_.WithTenancies([&](std::vector<Tenancy>& all) {
+    all[device].SetPolicy(restored);
+    all[device].experiment.clear();
+  });
+  Log("the evaluation has ended; the policy is {}", restored.name);
+}
+
+absl::StatusOr<v1::Stopped> Node::Shutdown() {
+  registry_.SetAdmitting(false);
+  absl::StatusOr<v1::Stopped> stopped = StopWorkers(registry_, Any);
+  const std::scoped_lock change(change_mutex_);
+  absl::Status outcome = stopped.status();
+  for (const auto& device : devices_) {
+    if (outcome.ok()) outcome = device->StopMps();
+  }
+  if (outcome.ok()) {
+    exiting_ = true;
+    return stopped;
+  }
+  Apply(DevicesWithoutExperiment(), policy()).IgnoreError();
+  registry_.SetAdmitting(!exiting_);
+  return Failed("not shut down: {}. End those processes, and try again", Message(outcome));
+}
+
+void Node::PrepareToExit() {
+  exiting_ = true;
+  registry_.SetAdmitting(false);
+  StopWorkers(registry_, [](const Worker& worker) {
+    return !worker.join.experiment().empty();
+  }).IgnoreError();
+  // One `kill` or Ctrl-C often reaches the workers too.
+  WaitUntil([&] { return registry_.Find(Any).empty(); }, 500 * kMillisecond);
+  const auto ending = [](const Worker& worker) {
+    return worker.state == v1::DRAINING || worker.state == v1::ENDED;
+  };
+  WaitUntil([&] { return registry_.Find(ending).empty(); }, 10 * kSecond);
+}
+
+void Node::Release() {
+  const std::scoped_lock change(change_mutex_);
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    Device& device = *devices_[i];
+    if (device.health().daemon == 0) continue;
+    const absl::Status stopped =
+        Idle(i) ? device.StopMps() : Failed("{} has workers", device.info().Label());
+    if (stopped.ok()) continue;
+    Warn(
+        "{}, so MPS is left running there (daemon {}). To stop it once they have ended, start "
+        "gpucoordinator again and run `gpuctl shutdown`.",
+        Message(stopped), device.health().daemon);
+  }
+}
+
+}  // namespace gpulane

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpulane/v1/coordinator.pb.h"
+#include "server/devices/device.h"
+#include "server/registry/registry.h"
+
+namespace gpulane {
+
+// The changes that span the registry and MPS: of policy, for an experiment, and at the end. They
+// can take seconds, and happen one at a time. Thread-safe.
+class Node {
+ public:
+  static absl::StatusOr<std::unique_ptr<Node>> Open(const std::string& devices,
+                                                    const Policy& policy,
+                                                    const std::filesystem::path& state_directory);
+
+  Registry& registry() { return registry_; }
+  Policy policy() const;
+
+  v1::Status Status();
+  absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
+  absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name);
+
+  // Holds an idle device. Returns its position.
+  absl::StatusOr<size_t> BeginExperiment(const v1::ExperimentStep::Begin& request,
+                                         const std::string& token);
+  absl::Status SetExperimentPolicy(size_t device, const std::string& name);
+  void EndExperiment(size_t device, const std::string& token);
+
+  // Stops every worker, then MPS. After a failure the node carries on.
+  absl::StatusOr<v1::Stopped> Shutdown();
+  // Before the coordinator exits, while workers can still reach it: admits no more, ends
+  // experiments' workers, and gives those that are ending anyway a moment to do so.
+  void PrepareToExit();
+  // Stops MPS wherever no worker is attached, and says where it is left running.
+  void Release();
+
+ private:
+  Node(std::vector<std::unique_ptr<Device>> devices, const Policy& policy)
+      : devices_(std::move(devices)), registry_(devices_, policy), policy_(policy) {}
+
+  absl::Status StartMps(const std::vector<size_t>& devices);
+  absl::StatusOr<std::vector<std::string>> Apply(const std::vector<size_t>& devices,
+                                                 const Policy& policy);
+  std::vector<size_t> DevicesWithoutExperiment();
+  bool Idle(size_t device);
+  bool on_host() const { return devices_[0]->info().capacity.host(); }
+
+  const std::vector<std::unique_ptr<Device>> devices_;
+  Registry registry_;
+  std::mutex change_mutex_;
+  std::atomic<bool> exiting_ = false;
+  mutable std::mutex policy_mutex_;
+  Policy policy_;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,150 @@
+#include "server/policy/ledger.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "common/grant_text.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr uint64_t kMebibyte = 1 << 20;
+// Absorbs the rounding of a percentage that means a whole number of SMs.
+constexpr double kSlack = 1e-9;
+
+std::string Amount(const Capacity& capacity, uint32_t sms) {
+  if (capacity.host()) return SmsText(sms, true);
+  return fmt::format("{} ({:.3g}%)", SmsText(sms, false), 100.0 * sms / capacity.sms);
+}
+
+absl::StatusOr<double> ReadSms(const Capacity& capacity, const char* flag,
+                               const std::string& text) {
+  const absl::StatusOr<Share> share = ParseShare(text);
+  if (!share.ok()) return Prefixed(flag, share.status());
+  const double sms = share->SmsOf(static_cast<int>(capacity.sms));
+  if (sms > capacity.sms + kSlack) {
+    return Refused("{} {} is more than the device has; the most is {}sm", flag, text, capacity.sms);
+  }
+  return sms;
+}
+
+absl::StatusOr<uint64_t> ReadMemory(const Capacity& capacity, const std::string& text) {
+  if (text.empty()) return 0;
+  const absl::StatusOr<uint64_t> bytes = ParseBytes(text);
+  if (!bytes.ok()) return Prefixed("--memory", bytes.status());
+  if (*bytes > capacity.memory_bytes) {
+    return Refused("--memory {} is more than the device's {}; the most is {}M", text,
+                   FormatBytes(capacity.memory_bytes), capacity.memory_bytes / kMebibyte);
+  }
+  // MPS takes whole MiB.
+  return std::max(*bytes / kMebibyte, uint64_t{1}) * kMebibyte;
+}
+
+// The SMs that a worker cannot do without.
+uint32_t Need(const Capacity& capacity, const Claim& claim) {
+  return claim.realtime ? claim.reserve_sms : capacity.step();
+}
+
+std::string Holders(std::span<const Claim> held,
+                    const std::function<std::string(const Claim&)>& holding) {
+  std::vector<std::string> holders;
+  for (const Claim& claim : held) {
+    const std::string amount = holding(claim);
+    if (!amount.empty()) holders.push_back(fmt::format("{} holds {}", claim.name, amount));
+  }
+  return Join(holders, ", ");
+}
+
+absl::Status AdmitSms(const Capacity& capacity, std::span<const Claim> held, const Claim& claim) {
+  uint32_t free = capacity.sms;
+  for (const Claim& other : held) free -= Need(capacity, other);
+  if (Need(capacity, claim) <= free) return absl::OkStatus();
+  const std::string holders = Holders(held, [&](const Claim& other) {
+    return Amount(capacity, Need(capacity, other)) + (other.realtime ? "" : " as its minimum");
+  });
+  return Refused("it needs {}, and {} is free: {}. {} a worker with `gpuctl stop NAME`",
+                 Amount(capacity, Need(capacity, claim)), Amount(capacity, free), holders,
+                 claim.realtime && free > 0 ? "Ask for a smaller --reserve, or stop" : "Stop");
+}
+
+absl::Status AdmitMemory(const Capacity& capacity, std::span<const Claim> held,
+                         const Claim& claim) {
+  const uint64_t free = capacity.memory_bytes - PromisedMemory(held);
+  if (claim.memory_bytes <= free) return absl::OkStatus();
+  const std::string holders = Holders(held, [](const Claim& other) {
+    return other.memory_bytes == 0 ? "" : FormatBytes(other.memory_bytes);
+  });
+  return Refused(
+      "it needs {} of memory, and {} is free: {}. Ask for a smaller --memory, or stop a worker "
+      "with `gpuctl stop NAME`",
+      FormatBytes(claim.memory_bytes), FormatBytes(free), holders);
+}
+
+}  // namespace
+
+absl::StatusOr<Claim> MakeClaim(const Capacity& capacity, const std::string& name, bool realtime,
+                                const v1::Request& request) {
+  const uint32_t step = capacity.step();
+  Claim claim{.name = name, .realtime = realtime, .limit_sms = capacity.sms};
+  ASSIGN_OR_RETURN(claim.memory_bytes, ReadMemory(capacity, request.memory()));
+
+  double limit = capacity.sms;
+  if (!request.limit().empty()) {
+    ASSIGN_OR_RETURN(limit, ReadSms(capacity, "--limit", request.limit()));
+  }
+  if (limit + kSlack < step) {
+    return Refused("--limit {} is below the minimum of {}; write {}sm or more", request.limit(),
+                   Amount(capacity, step), step);
+  }
+  if (limit + kSlack < capacity.sms) {
+    claim.limit_sms = static_cast<uint32_t>(limit / step + kSlack) * step;
+  }
+
+  const bool asked = !request.reserve().empty();
+  if (!realtime) {
+    if (asked) return Invalid("--reserve applies only to --class realtime");
+    return claim;
+  }
+  ASSIGN_OR_RETURN(double reserve,
+                   ReadSms(capacity, "--reserve", asked ? request.reserve() : kDefaultReserve));
+  if (!asked) reserve = std::min<double>(reserve, claim.limit_sms);
+  if (reserve > limit + kSlack) {
+    return Invalid("--reserve {} is more than --limit {}; the worker could not use it",
+                   request.reserve(), request.limit());
+  }
+  const auto steps = static_cast<uint32_t>(std::ceil(reserve / step - kSlack));
+  claim.reserve_sms = std::clamp(steps * step, step, capacity.sms);
+  claim.limit_sms = std::max(claim.limit_sms, claim.reserve_sms);
+  return claim;
+}
+
+absl::Status Admit(const Capacity& capacity, std::span<const Claim> held, const Claim& claim) {
+  if (held.size() >= kMostWorkersPerDevice) {
+    return Refused("it has {} workers, the most that MPS serves. Stop one with `gpuctl stop NAME`",
+                   held.size());
+  }
+  RETURN_IF_ERROR(AdmitSms(capacity, held, claim));
+  return AdmitMemory(capacity, held, claim);
+}
+
+double Room(const Capacity& capacity, std::span<const Claim> held) {
+  const auto bulk = std::ranges::count(held, false, &Claim::realtime);
+  return static_cast<double>(capacity.sms - ReservedSms(held)) / static_cast<double>(bulk + 1);
+}
+
+uint32_t ReservedSms(std::span<const Claim> held) {
+  uint32_t sms = 0;
+  for (const Claim& claim : held) sms += claim.reserve_sms;
+  return sms;
+}
+
+uint64_t PromisedMemory(std::span<const Claim> held) {
+  uint64_t bytes = 0;
+  for (const Claim& claim : held) bytes += claim.memory_bytes;
+  return bytes;
+}
+
+}  // namespace gpulane

@@ -1,0 +1,56 @@
+// What a device has, what each worker claims of it, and whether another claim fits. The same rules
+// hold under every policy, so that a change of policy can never fail for lack of room.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "gpulane/v1/worker.pb.h"
+
+namespace gpulane {
+
+struct Capacity {
+  // The host device counts as 100.
+  uint32_t sms = 0;
+  uint64_t memory_bytes = 0;
+  int highest_priority = 0;
+  // The host device's CPUs; empty for a GPU.
+  std::vector<int> cpus;
+
+  bool host() const { return !cpus.empty(); }
+  // MPS hands out SMs in pairs.
+  uint32_t step() const { return host() ? 1 : 2; }
+};
+
+struct Claim {
+  std::string name;
+  bool realtime = false;
+  uint32_t reserve_sms = 0;
+  uint32_t limit_sms = 0;  // The whole device if there is no limit.
+  uint64_t memory_bytes = 0;
+};
+
+// What a realtime worker reserves unless it says otherwise, or its limit is lower.
+inline constexpr const char* kDefaultReserve = "6%";
+
+// An MPS server takes 48 clients.
+inline constexpr size_t kMostWorkersPerDevice = 48;
+
+// Reads a request. A reservation rounds up to whole steps, and a limit down.
+absl::StatusOr<Claim> MakeClaim(const Capacity& capacity, const std::string& name, bool realtime,
+                                const v1::Request& request);
+
+// A refusal says what is free and who holds the rest.
+absl::Status Admit(const Capacity& capacity, std::span<const Claim> held, const Claim& claim);
+
+// How well an admissible claim fits; the device with the highest figure gets the worker. It is the
+// SMs left for each bulk worker there, counting the newcomer as one.
+double Room(const Capacity& capacity, std::span<const Claim> held);
+
+uint32_t ReservedSms(std::span<const Claim> held);
+uint64_t PromisedMemory(std::span<const Claim> held);
+
+}  // namespace gpulane

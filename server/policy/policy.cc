@@ -1,0 +1,43 @@
+#include "server/policy/policy.h"
+
+#include <array>
+
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr std::array kPolicies = {
+    Policy{.name = "timeslice", .description = "No MPS: the driver gives each process a turn"},
+    Policy{.name = "mps", .description = "MPS: processes' kernels run side by side", .mps = true},
+    Policy{.name = "priority",
+           .description = "MPS, and realtime blocks start before bulk blocks",
+           .mps = true,
+           .priority = true},
+    Policy{.name = "reserve",
+           .description = "Priority, and bulk is capped to keep the reserved SMs free",
+           .mps = true,
+           .priority = true,
+           .partition = Policy::Partition::kPercentages},
+};
+
+}  // namespace
+
+std::span<const Policy> Policies() { return kPolicies; }
+
+const Policy& DefaultPolicy() { return kPolicies.back(); }
+
+std::vector<std::string> PolicyNames() {
+  std::vector<std::string> names;
+  names.reserve(kPolicies.size());
+  for (const Policy& policy : kPolicies) names.emplace_back(policy.name);
+  return names;
+}
+
+absl::StatusOr<Policy> FindPolicy(std::string_view name) {
+  const absl::StatusOr<size_t> found = ParseChoice(name, PolicyNames());
+  if (!found.ok()) return Prefixed("no such policy", found.status());
+  return kPolicies.at(*found);
+}
+
+}  // namespace gpulane

@@ -1,0 +1,30 @@
+// A policy is a set of independent settings; the names are presets.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace gpulane {
+
+struct Policy {
+  // How bulk work is kept off the reserved SMs.
+  enum class Partition { kNone, kPercentages };
+
+  const char* name;
+  const char* description;
+  // Workers are MPS clients, and their limits apply.
+  bool mps = false;
+  bool priority = false;
+  Partition partition = Partition::kNone;
+};
+
+std::span<const Policy> Policies();
+std::vector<std::string> PolicyNames();
+const Policy& DefaultPolicy();
+absl::StatusOr<Policy> FindPolicy(std::string_view name);
+
+}  // namespace gpulane

@@ -1,0 +1,16 @@
+// Ends workers in the order that is safe under MPS: drain, then terminate_client, then kill.
+#pragma once
+
+#include <string>
+
+#include "server/registry/registry.h"
+
+namespace gpulane {
+
+// Returns once the workers' processes are gone, or says which could not be ended safely.
+absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filter& filter);
+
+// Ends the session's job process, and leaves its supervisor to report that.
+absl::Status EvictJob(Registry& registry, const std::string& session);
+
+}  // namespace gpulane

@@ -1,0 +1,218 @@
+#include "server/registry/tenancy.h"
+
+#include <algorithm>
+
+#include "common/process_id.h"
+#include "common/proto_equal.h"
+#include "server/policy/plan.h"
+#include "server/registry/in_force.h"
+
+namespace gpulane {
+namespace {
+
+// The part of a grant that a process cannot change once it has started.
+bool SameForLife(const v1::Orders& orders, const v1::Grant& grant, const Environment& cuda) {
+  const v1::Grant& old = orders.grant();
+  return Environment(orders.environment().begin(), orders.environment().end()) == cuda &&
+         std::ranges::equal(old.cpus(), grant.cpus()) &&
+         old.low_priority() == grant.low_priority() && old.memory_bytes() == grant.memory_bytes();
+}
+
+// Realtime begins once the whole plan is in force. Bulk begins once no other bulk can still be
+// using SMs that it has lost, so that the caps in use never sum to more than the plan's.
+bool MustWaitFor(const Worker& worker, const Worker& other) {
+  if (&other == &worker || other.up_to_date()) return false;
+  if (!worker.claim.realtime) return !other.claim.realtime && other.job.has_value();
+  return other.job.has_value() || other.state != v1::ENDED;
+}
+
+void DescribeWorker(const Worker& worker, v1::WorkerStatus& status) {
+  status.set_name(worker.name());
+  status.set_class_(worker.join.class_());
+  status.set_workload(worker.join.workload());
+  status.set_state(worker.state);
+  status.set_pid(worker.supervisor.pid());
+  status.set_job_pid(worker.job ? worker.job->pid() : 0);
+  *status.mutable_asked() = worker.join.request();
+  if (worker.claim.realtime && status.asked().reserve().empty()) {
+    status.mutable_asked()->set_reserve(kDefaultReserve);
+  }
+  *status.mutable_granted() = worker.orders.grant();
+  if (worker.measured) *status.mutable_measured() = *worker.measured;
+}
+
+}  // namespace
+
+std::vector<Claim> Tenancy::Claims() const {
+  std::vector<Claim> claims;
+  claims.reserve(workers_.size());
+  for (const Worker& worker : workers_) claims.push_back(worker.claim);
+  return claims;
+}
+
+absl::StatusOr<Claim> Tenancy::Consider(const v1::JoinRequest& request,
+                                        const std::string& name) const {
+  if (request.experiment() != experiment) {
+    return Refused("{}", experiment.empty()
+                             ? "the evaluation that started this worker has ended"
+                             : "`gpuctl evaluate` is using it. Try again when that has ended");
+  }
+  const DeviceHealth health = device_->health();
+  if (policy_.mps && health.mps_state == v1::MPS_DEGRADED) {
+    return Refused("{}. Try again when `gpuctl status` shows MPS as ready", health.mps_problem);
+  }
+  const Capacity capacity = device_->info().capacity;
+  ASSIGN_OR_RETURN(Claim claim,
+                   MakeClaim(capacity, name, request.class_() == v1::REALTIME, request.request()));
+  RETURN_IF_ERROR(Admit(capacity, Claims(), claim));
+  return claim;
+}
+
+Worker& Tenancy::Add(Worker worker) {
+  workers_.push_back(std::move(worker));
+  Replan();
+  return workers_.back();
+}
+
+std::vector<std::string> Tenancy::SetPolicy(const Policy& policy) {
+  policy_ = policy;
+  return Replan();
+}
+
+std::vector<std::string> Tenancy::Replan() {
+  Plan plan = MakePlan(device_->info().capacity, Claims(), policy_);
+  notes_ = std::move(plan.notes);
+  std::vector<std::string> restarted;
+  auto grant = plan.grants.begin();
+  for (Worker& worker : workers_) {
+    v1::Orders& orders = worker.orders;
+    if (!Equal(*grant, orders.grant())) {
+      const Environment cuda = device_->EnvironmentFor(*grant);
+      orders.set_generation(orders.generation() + 1);
+      if (!SameForLife(orders, *grant, cuda)) {
+        orders.set_process_generation(orders.generation());
+        restarted.push_back(worker.name());
+      }
+      *orders.mutable_grant() = *grant;
+      *orders.mutable_environment() = {cuda.begin(), cuda.end()};
+    }
+    ++grant;
+  }
+  return restarted;
+}
+
+void Tenancy::ForgetJob(Worker& worker, int64_t now_ns) {
+  if (!worker.job) return;
+  ended_jobs_[worker.job->pid()] = now_ns;
+  worker.job.reset();
+  worker.generation = 0;
+  worker.measured.reset();
+  device_->Refresh();
+}
+
+void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns) {
+  worker.state = report.state();
+  if (worker.job && !worker.job->Alive()) ForgetJob(worker, now_ns);
+  if (!worker.job && report.has_job()) {
+    // Only the supervisor's own child, since eviction will kill whatever is named here.
+    const std::optional<ProcessInfo> info = DescribeProcess(report.job().pid());
+    absl::StatusOr<Process> job = Process::Open(FromProto(report.job()));
+    if (info && info->parent == worker.supervisor.pid() && job.ok()) worker.job = *std::move(job);
+  }
+  if (!worker.job || worker.job->pid() != report.job().pid() || !report.has_measured()) return;
+  if (!worker.measured) {
+    worker.measured_at_ns = now_ns;
+    device_->Refresh();
+  }
+  worker.generation = report.generation();
+  worker.measured = report.measured();
+}
+
+std::list<Worker> Tenancy::Reap(int64_t now_ns) {
+  const int64_t checked_at_ns = device_->health().checked_at_ns;
+  std::erase_if(ended_jobs_, [&](auto& job) {
+    return job.second + kSecond < (checked_at_ns == 0 ? now_ns : checked_at_ns);
+  });
+  std::list<Worker> gone;
+  for (auto next = workers_.begin(); next != workers_.end();) {
+    const auto worker = next++;
+    if (worker->job && !worker->job->Alive()) ForgetJob(*worker, now_ns);
+    if (!worker->job && !worker->supervisor.Alive()) gone.splice(gone.end(), workers_, worker);
+  }
+  if (!gone.empty()) Replan();
+  return gone;
+}
+
+v1::Orders Tenancy::OrdersFor(const Worker& worker) const {
+  v1::Orders orders = worker.orders;
+  orders.set_policy(policy_.name);
+  const auto obstacle = std::ranges::find_if(
+      workers_, [&](const Worker& other) { return MustWaitFor(worker, other); });
+  orders.set_clear_to_run(obstacle == workers_.end());
+  if (obstacle != workers_.end()) orders.set_waiting_for(obstacle->name());
+  return orders;
+}
+
+std::vector<std::string> Tenancy::Foreigners() const {
+  std::set<pid_t> ours;
+  for (const auto& [pid, ended_ns] : ended_jobs_) ours.insert(pid);
+  for (const Worker& worker : workers_) {
+    if (worker.job) ours.insert(worker.job->pid());
+  }
+  return Strangers(device_->health(), std::move(ours), InInitialPidNamespace());
+}
+
+std::vector<std::string> Tenancy::NotInForce() const {
+  const DeviceHealth health = device_->health();
+  std::vector<std::string> causes = WorkerLapses(workers_, health);
+  if (policy_.mps && health.mps_state == v1::MPS_DEGRADED) causes.emplace_back("MPS is degraded");
+  std::ranges::move(Foreigners(), std::back_inserter(causes));
+  return causes;
+}
+
+void Tenancy::Describe(v1::Status& status) const {
+  const DeviceInfo info = device_->info();
+  const DeviceHealth health = device_->health();
+  const std::vector<Claim> claims = Claims();
+  const std::vector<std::string> causes = NotInForce();
+
+  v1::DeviceStatus& device = *status.add_devices();
+  device.set_index(info.index);
+  device.set_uuid(info.uuid);
+  device.set_name(info.name);
+  device.set_pci_address(info.pci_address);
+  device.set_sms(info.capacity.sms);
+  device.set_reserved_sms(ReservedSms(claims));
+  device.set_memory_bytes(info.capacity.memory_bytes);
+  device.set_promised_memory_bytes(PromisedMemory(claims));
+  device.set_policy(policy_.name);
+  device.set_mps_state(health.mps_state);
+  device.set_mps_problem(health.mps_problem);
+  if (health.daemon != 0) device.set_mps_pipe_directory(device_->pipe_directory());
+  device.set_mps_daemon_pid(health.daemon);
+  device.set_mps_server_pid(health.census.server);
+  device.mutable_mps_client_pids()->Add(health.census.clients.begin(), health.census.clients.end());
+  device.set_in_force(causes.empty());
+  device.mutable_not_in_force()->Add(causes.begin(), causes.end());
+  device.mutable_notes()->Add(notes_.begin(), notes_.end());
+  if (!experiment.empty()) device.add_notes("`gpuctl evaluate` is using it");
+  if (!info.capacity.host() && !health.processes) {
+    device.add_notes("NVML does not answer, so foreign processes go unnoticed");
+  }
+
+  for (const Worker& worker : workers_) {
+    v1::WorkerStatus& described = *status.add_workers();
+    DescribeWorker(worker, described);
+    described.set_device(info.uuid);
+    described.set_in_force(causes.empty());
+  }
+}
+
+absl::StatusOr<size_t> SelectTenancy(const std::vector<Tenancy>& tenancies, std::string_view text) {
+  std::vector<DeviceInfo> devices;
+  devices.reserve(tenancies.size());
+  for (const Tenancy& tenancy : tenancies) devices.push_back(tenancy.device().info());
+  return SelectDevice(devices, text);
+}
+
+}  // namespace gpulane

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "gpulane/v1/status.pb.h"
+#include "server/devices/device.h"
+#include "server/policy/policy.h"
+#include "server/registry/worker.h"
+
+namespace gpulane {
+
+// The workers on one device, and the plan that they are under. Not thread-safe.
+class Tenancy {
+ public:
+  Tenancy(Device& device, const Policy& policy) : device_(&device), policy_(policy) {}
+
+  Device& device() const { return *device_; }
+  const Policy& policy() const { return policy_; }
+  std::list<Worker>& workers() { return workers_; }
+  const std::list<Worker>& workers() const { return workers_; }
+  std::vector<Claim> Claims() const;
+
+  // The token of the experiment that holds the device, if one does.
+  std::string experiment;
+
+  // The claim that this request makes here, if it can be admitted.
+  absl::StatusOr<Claim> Consider(const v1::JoinRequest& request, const std::string& name) const;
+  Worker& Add(Worker worker);
+  // Returns the workers whose job process must restart.
+  std::vector<std::string> SetPolicy(const Policy& policy);
+  void Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);
+  // Removes and returns the workers whose processes are gone.
+  std::list<Worker> Reap(int64_t now_ns);
+
+  v1::Orders OrdersFor(const Worker& worker) const;
+  std::vector<std::string> Foreigners() const;
+  std::vector<std::string> NotInForce() const;
+  // Adds the device and its workers.
+  void Describe(v1::Status& status) const;
+
+ private:
+  std::vector<std::string> Replan();
+  void ForgetJob(Worker& worker, int64_t now_ns);
+
+  Device* device_;
+  Policy policy_;
+  std::list<Worker> workers_;
+  std::vector<std::string> notes_;
+  // Job processes that a device check may still list, and when they ended.
+  std::map<pid_t, int64_t> ended_jobs_;
+};
+
+// The position of the one on the device that `text` names.
+absl::StatusOr<size_t> SelectTenancy(const std::vector<Tenancy>& tenancies, std::string_view text);
+
+}  // namespace gpulane

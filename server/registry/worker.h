@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/process.h"
+#include "gpulane/v1/session.pb.h"
+#include "server/policy/ledger.h"
+#include "server/registry/report_book.h"
+
+namespace gpulane {
+
+// A worker that holds a share, which it does for as long as either of its processes exists.
+struct Worker {
+  std::string session;
+  v1::JoinRequest join;
+  Claim claim;
+  Process supervisor;
+  ReportBook::Page* page = nullptr;
+
+  v1::Orders orders;
+
+  // As it last reported them.
+  std::optional<Process> job;
+  v1::WorkerState state = v1::STARTING;
+  uint64_t generation = 0;
+  std::optional<v1::Measured> measured;
+  int64_t measured_at_ns = 0;  // When this job process first reported that.
+  uint64_t sequence = 0;
+
+  const std::string& name() const { return claim.name; }
+  bool up_to_date() const { return generation == orders.generation(); }
+};
+
+}  // namespace gpulane

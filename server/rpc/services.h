@@ -1,0 +1,51 @@
+// Thin adapters from gRPC to the node.
+#pragma once
+
+#include "common/wait.h"
+#include "gpulane/v1/coordinator.grpc.pb.h"
+#include "gpulane/v1/session.grpc.pb.h"
+#include "server/node.h"
+
+namespace gpulane {
+
+class CoordinatorService : public v1::Coordinator::Service {
+ public:
+  CoordinatorService(Node& node, const Doorbell& shut_down) : node_(node), shut_down_(shut_down) {}
+
+  grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest* request,
+                         v1::Status* response) override;
+  grpc::Status GetReport(grpc::ServerContext* context, const v1::GetReportRequest* request,
+                         v1::Report* response) override;
+  grpc::Status GetPolicy(grpc::ServerContext* context, const v1::GetPolicyRequest* request,
+                         v1::Policies* response) override;
+  grpc::Status SetPolicy(grpc::ServerContext* context, const v1::SetPolicyRequest* request,
+                         v1::PolicyChange* response) override;
+  grpc::Status StopWorker(grpc::ServerContext* context, const v1::StopWorkerRequest* request,
+                          v1::Stopped* response) override;
+  grpc::Status Shutdown(grpc::ServerContext* context, const v1::ShutdownRequest* request,
+                        v1::Stopped* response) override;
+  grpc::Status Experiment(
+      grpc::ServerContext* context,
+      grpc::ServerReaderWriter<v1::ExperimentState, v1::ExperimentStep>* stream) override;
+
+ private:
+  Node& node_;
+  const Doorbell& shut_down_;
+};
+
+class SessionService : public v1::Sessions::Service {
+ public:
+  explicit SessionService(Node& node) : registry_(node.registry()) {}
+
+  grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
+                    v1::JoinResponse* response) override;
+  grpc::Status Sync(grpc::ServerContext* context, const v1::SyncRequest* request,
+                    v1::Orders* response) override;
+  grpc::Status EvictJob(grpc::ServerContext* context, const v1::EvictJobRequest* request,
+                        v1::EvictJobResponse* response) override;
+
+ private:
+  Registry& registry_;
+};
+
+}  // namespace gpulane
