@@ -1,0 +1,50 @@
+// `policy`, `stop` and `shutdown`.
+
+#include "client/commands/command.h"
+#include "common/file_lock.h"
+#include "common/wait.h"
+
+namespace gpulane {
+namespace {
+
+absl::Status ShutDown(const Invocation& invocation) {
+  ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+  RETURN_IF_ERROR(invocation.Show(connection.Shutdown()));
+  // So that a new coordinator can start at once.
+  if (!WaitUntil([&] { return !IsLocked(invocation.address.LockPath()); }, 30 * kSecond)) {
+    return Failed("the workers and MPS have stopped, but the coordinator has not; see its log");
+  }
+  return Print(invocation.format == Format::kTable ? "The coordinator has shut down.\n" : "");
+}
+
+}  // namespace
+
+void AddChanges(const Flags& gpuctl, std::vector<Command>& commands) {
+  const auto name = std::make_shared<std::string>();
+
+  const Flags policy =
+      gpuctl.Command("policy", "List the policies, or set one", "  gpuctl policy set priority");
+  const Flags set = policy.Command("set", "Change the policy, for running workers too");
+  set.AddText("NAME", "", "A policy that `gpuctl policy` lists", *name);
+  commands.push_back({set, [name](const Invocation& invocation) -> absl::Status {
+                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+                        return invocation.Show(connection.SetPolicy(*name));
+                      }});
+  commands.push_back({policy, [](const Invocation& invocation) -> absl::Status {
+                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+                        return invocation.Show(connection.GetPolicy());
+                      }});
+
+  const Flags stop = gpuctl.Command("stop", "Drain and end one worker", "  gpuctl stop bulk-1");
+  stop.AddText("NAME", "", "A worker that `gpuctl status` lists", *name);
+  commands.push_back({stop, [name](const Invocation& invocation) -> absl::Status {
+                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+                        return invocation.Show(connection.StopWorker(*name));
+                      }});
+
+  commands.push_back(
+      {gpuctl.Command("shutdown", "Drain every worker, then stop MPS and the coordinator"),
+       ShutDown});
+}
+
+}  // namespace gpulane

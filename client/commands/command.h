@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "client/connection.h"
+#include "client/render/render.h"
+#include "common/abi/clock.h"
+#include "common/command_line.h"
+
+namespace gpulane {
+
+// The flags that every command has.
+struct Invocation {
+  Address address;
+  Format format = Format::kTable;
+
+  // The patience is for a coordinator that was started in the same breath.
+  absl::StatusOr<Connection> Connect() const { return Connection::Open(address, kSecond / 2); }
+
+  template <typename Result>
+  absl::Status Show(const absl::StatusOr<Result>& result) const {
+    return result.ok() ? Print(Render(*result, format)) : result.status();
+  }
+};
+
+struct Command {
+  Flags flags;
+  std::function<absl::Status(const Invocation&)> run;
+};
+
+// Each adds its commands to gpuctl's flags. A nested command comes before its parent.
+void AddQueries(const Flags& gpuctl, std::vector<Command>& commands);
+void AddChanges(const Flags& gpuctl, std::vector<Command>& commands);
+void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands);
+
+}  // namespace gpulane

@@ -1,0 +1,83 @@
+#include "client/connection.h"
+
+#include "common/abi/clock.h"
+#include "common/rpc.h"
+#include "gpulane/v1/coordinator.grpc.pb.h"
+
+namespace gpulane {
+namespace {
+
+using Service = v1::Coordinator::Stub;
+
+constexpr int64_t kQueryTimeoutNs = 10 * kSecond;
+// Longer than the longest drain that a worker may ask for.
+constexpr int64_t kChangeTimeoutNs = 400 * kSecond;
+
+class StreamLease : public ExperimentLease {
+ public:
+  explicit StreamLease(Service& service) : stream_(service.Experiment(&context_)) {}
+
+  // Waits, so that the node's own policy is back when this returns.
+  ~StreamLease() override {
+    if (!stream_) return;
+    stream_->WritesDone();
+    stream_->Finish();
+  }
+
+  absl::StatusOr<v1::ExperimentState> Step(const v1::ExperimentStep& step) override {
+    v1::ExperimentState state;
+    if (stream_ && stream_->Write(step) && stream_->Read(&state)) return state;
+    if (stream_) RETURN_IF_ERROR(FromGrpc(std::exchange(stream_, nullptr)->Finish()));
+    return Failed("the coordinator has ended the evaluation; see its log");
+  }
+
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::ExperimentStep, v1::ExperimentState>> stream_;
+};
+
+}  // namespace
+
+struct Connection::Stub {
+  std::unique_ptr<Service> service;
+};
+
+absl::StatusOr<Connection> Connection::Open(const Address& address, int64_t patience_ns) {
+  RETURN_IF_ERROR(AwaitCoordinator(address, patience_ns));
+  return Connection(address,
+                    std::make_shared<Stub>(Stub{v1::Coordinator::NewStub(OpenChannel(address))}));
+}
+
+absl::StatusOr<v1::Status> Connection::GetStatus() const {
+  return Call(*stub_->service, &Service::GetStatus, v1::GetStatusRequest(), kQueryTimeoutNs);
+}
+
+absl::StatusOr<v1::Report> Connection::GetReport(const v1::GetReportRequest& request) const {
+  return Call(*stub_->service, &Service::GetReport, request, kQueryTimeoutNs);
+}
+
+absl::StatusOr<v1::Policies> Connection::GetPolicy() const {
+  return Call(*stub_->service, &Service::GetPolicy, v1::GetPolicyRequest(), kQueryTimeoutNs);
+}
+
+absl::StatusOr<v1::PolicyChange> Connection::SetPolicy(const std::string& name) const {
+  v1::SetPolicyRequest request;
+  request.set_policy(name);
+  return Call(*stub_->service, &Service::SetPolicy, request, kChangeTimeoutNs);
+}
+
+absl::StatusOr<v1::Stopped> Connection::StopWorker(const std::string& name) const {
+  v1::StopWorkerRequest request;
+  request.set_name(name);
+  return Call(*stub_->service, &Service::StopWorker, request, kChangeTimeoutNs);
+}
+
+absl::StatusOr<v1::Stopped> Connection::Shutdown() const {
+  return Call(*stub_->service, &Service::Shutdown, v1::ShutdownRequest(), kChangeTimeoutNs);
+}
+
+std::unique_ptr<ExperimentLease> Connection::Experiment() const {
+  return std::make_unique<StreamLease>(*stub_->service);
+}
+
+}  // namespace gpulane

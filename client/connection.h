@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "common/address.h"
+#include "gpulane/v1/coordinator.pb.h"
+
+namespace gpulane {
+
+// A hold on one of the coordinator's devices, which ends with this object or with this process.
+class ExperimentLease {
+ public:
+  virtual ~ExperimentLease() = default;
+  virtual absl::StatusOr<v1::ExperimentState> Step(const v1::ExperimentStep& step) = 0;
+};
+
+// The calls of gpulane.v1.Coordinator, each with a deadline.
+class Connection {
+ public:
+  static absl::StatusOr<Connection> Open(const Address& address, int64_t patience_ns);
+
+  const Address& address() const { return address_; }
+
+  absl::StatusOr<v1::Status> GetStatus() const;
+  absl::StatusOr<v1::Report> GetReport(const v1::GetReportRequest& request) const;
+  absl::StatusOr<v1::Policies> GetPolicy() const;
+  absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name) const;
+  absl::StatusOr<v1::Stopped> StopWorker(const std::string& name) const;
+  absl::StatusOr<v1::Stopped> Shutdown() const;
+  std::unique_ptr<ExperimentLease> Experiment() const;
+
+ private:
+  struct Stub;
+  Connection(Address address, std::shared_ptr<Stub> stub)
+      : address_(std::move(address)), stub_(std::move(stub)) {}
+
+  Address address_;
+  std::shared_ptr<Stub> stub_;
+};
+
+}  // namespace gpulane

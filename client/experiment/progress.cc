@@ -1,0 +1,41 @@
+#include "client/experiment/progress.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "common/environment.h"
+
+namespace gpulane {
+namespace {
+
+constexpr size_t kBarWidth = 24;
+constexpr const char* kClearLine = "\r\x1b[K";
+
+}  // namespace
+
+Progress::Progress(size_t steps)
+    : terminal_(isatty(STDERR_FILENO) != 0 && Variable("TERM") != "dumb"), steps_(steps) {}
+
+Progress::~Progress() {
+  if (terminal_) std::fputs(kClearLine, stderr);
+}
+
+void Progress::BeginStep(const std::string& label) {
+  label_ = fmt::format("{}/{} {}", ++step_, steps_, label);
+  if (!terminal_) std::fputs(fmt::format("measuring {}\n", label_).c_str(), stderr);
+  Show(0);
+}
+
+void Progress::Show(double part) const {
+  if (!terminal_) return;
+  const double done = (static_cast<double>(step_ - 1) + part) / static_cast<double>(steps_);
+  const std::string bar(static_cast<size_t>(done * kBarWidth), '#');
+  std::fputs(fmt::format("{}[{:.<{}}] {}{}", kClearLine, bar, kBarWidth, label_,
+                         part == 0 ? " (starting)" : "")
+                 .c_str(),
+             stderr);
+}
+
+}  // namespace gpulane

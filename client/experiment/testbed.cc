@@ -1,0 +1,136 @@
+#include "client/experiment/testbed.h"
+
+#include <algorithm>
+
+#include "common/files.h"
+
+namespace gpulane {
+namespace {
+
+constexpr int64_t kStartTimeoutNs = 180 * kSecond;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Open(const Address& address,
+                                                       const Scenario& scenario) {
+  std::unique_ptr<Testbed> testbed(new Testbed(scenario));
+  absl::StatusOr<Connection> running = Connection::Open(address, 200 * kMillisecond);
+  if (absl::IsUnavailable(running.status())) {
+    RETURN_IF_ERROR(testbed->StartPrivateCoordinator());
+  } else {
+    ASSIGN_OR_RETURN(testbed->connection_, std::move(running));
+  }
+  testbed->lease_ = testbed->connection().Experiment();
+  v1::ExperimentStep step;
+  step.mutable_begin()->set_device(scenario.device);
+  step.mutable_begin()->set_force(scenario.force);
+  RETURN_IF_ERROR(testbed->Step(step));
+  return testbed;
+}
+
+absl::Status Testbed::StartPrivateCoordinator() {
+  std::fputs("No coordinator is running, so this starts a private one.\n", stderr);
+  const std::string pid = std::to_string(getpid());
+  ASSIGN_OR_RETURN(const Address address,
+                   Address::Parse(RuntimeDirectory() / ("evaluate-" + pid + ".sock")));
+  ASSIGN_OR_RETURN(private_coordinator_,
+                   Helper::Start({SiblingProgram("gpucoordinator"), "--address", address.ToString(),
+                                  "--policy", "timeslice", "--owner", pid, "--device",
+                                  scenario_.device.empty() ? "all" : scenario_.device}));
+  WaitUntil([&] { return address.Answers() || !private_coordinator_->Running(); }, kStartTimeoutNs);
+  if (!private_coordinator_->Running()) RETURN_IF_ERROR(private_coordinator_->Finish());
+  ASSIGN_OR_RETURN(connection_, Connection::Open(address, 0));
+  return absl::OkStatus();
+}
+
+absl::Status Testbed::Step(const v1::ExperimentStep& step) {
+  ASSIGN_OR_RETURN(state_, lease_->Step(step));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WorkerReports> Testbed::Measure(const std::string& policy,
+                                               std::span<const Participant> participants,
+                                               const Progress& progress) {
+  v1::ExperimentStep reset;
+  reset.mutable_reset_figures();
+  v1::ExperimentStep set_policy;
+  set_policy.set_policy(policy);
+  RETURN_IF_ERROR(Step(reset));
+  RETURN_IF_ERROR(Step(set_policy));
+
+  std::vector<Helper> workers;
+  RETURN_IF_ERROR(StartWorkers(participants, !scenario_.bulk_first, workers));
+  if (scenario_.bulk_first) RETURN_IF_ERROR(AwaitRunning(workers));
+  RETURN_IF_ERROR(StartWorkers(participants, scenario_.bulk_first, workers));
+  RETURN_IF_ERROR(AwaitRunning(workers));
+
+  RETURN_IF_ERROR(Step(reset));
+  const int64_t end_ns = NowNs() + scenario_.duration_ns;
+  for (int64_t left_ns = scenario_.duration_ns; left_ns > 0; left_ns = end_ns - NowNs()) {
+    RETURN_IF_ERROR(Pause(std::min(left_ns, 100 * kMillisecond), workers));
+    progress.Show(1 - static_cast<double>(left_ns) / static_cast<double>(scenario_.duration_ns));
+  }
+  ASSIGN_OR_RETURN(WorkerReports figures, Figures());
+  // Figures come in intervals, and the last may still be on its way.
+  const auto short_of_time = [&](const v1::WorkerReport& worker) {
+    return worker.class_() == v1::REALTIME &&
+           worker.seconds() * kSecond < static_cast<double>(scenario_.duration_ns);
+  };
+  while (std::ranges::any_of(figures, short_of_time) && NowNs() < end_ns + kSecond) {
+    RETURN_IF_ERROR(Pause(20 * kMillisecond, workers));
+    ASSIGN_OR_RETURN(figures, Figures());
+  }
+  std::ranges::sort(figures, {}, [](const v1::WorkerReport& worker) {
+    return std::tuple(worker.class_(), worker.name().size(), worker.name());
+  });
+
+  // A worker checks its last result as it ends, and the figures count only if that was right.
+  for (const Helper& worker : workers) worker.AskToStop();
+  for (Helper& worker : workers) RETURN_IF_ERROR(worker.Finish());
+  return figures;
+}
+
+absl::Status Testbed::StartWorkers(std::span<const Participant> participants, bool realtime,
+                                   std::vector<Helper>& workers) {
+  for (const Participant& participant : participants) {
+    if (participant.realtime != realtime) continue;
+    std::vector<std::string> command = WorkerCommand(participant);
+    command.insert(command.end(), {"--address", connection().address().ToString(), "--device",
+                                   device().uuid(), "--experiment", state_.token()});
+    ASSIGN_OR_RETURN(Helper worker, Helper::Start(std::move(command)));
+    workers.push_back(std::move(worker));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Testbed::AwaitRunning(std::vector<Helper>& workers) {
+  for (const int64_t deadline_ns = NowNs() + kStartTimeoutNs; NowNs() < deadline_ns;) {
+    ASSIGN_OR_RETURN(const WorkerReports figures, Figures());
+    if (std::cmp_equal(std::ranges::count(figures, v1::RUNNING, &v1::WorkerReport::state),
+                       workers.size())) {
+      return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(Pause(20 * kMillisecond, workers));
+  }
+  return Failed("the workers were not all running and warm within {} s; see the coordinator's log",
+                kStartTimeoutNs / kSecond);
+}
+
+absl::Status Testbed::Pause(int64_t ns, std::vector<Helper>& workers) {
+  if (WaitReadable({signals_.fd()}, ns)) return Failed("interrupted");
+  for (Helper& worker : workers) {
+    if (worker.Running()) continue;
+    RETURN_IF_ERROR(worker.Finish());
+    return Failed("one of the evaluation's workers was stopped; run it again");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WorkerReports> Testbed::Figures() const {
+  v1::GetReportRequest request;
+  request.set_experiment(state_.token());
+  ASSIGN_OR_RETURN(v1::Report report, connection().GetReport(request));
+  return std::move(*report.mutable_workers());
+}
+
+}  // namespace gpulane

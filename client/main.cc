@@ -1,0 +1,42 @@
+// gpuctl: shows what a coordinator knows, changes its policy, and compares policies.
+
+#include <algorithm>
+
+#include "client/commands/command.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr const char* kExamples = R"(  gpuctl status
+  gpuctl report --format json
+  gpuctl policy set reserve
+  gpuctl evaluate --help)";
+
+absl::Status Dispatch(const std::vector<Command>& commands, const std::string& address,
+                      Format format) {
+  const auto chosen =
+      std::ranges::find_if(commands, [](const Command& command) { return command.flags.Chosen(); });
+  if (chosen == commands.end()) return Invalid("name a command, such as status; see gpuctl --help");
+  Invocation invocation{.format = format};
+  ASSIGN_OR_RETURN(invocation.address, Address::Parse(address));
+  return chosen->run(invocation);
+}
+
+}  // namespace
+}  // namespace gpulane
+
+int main(int argc, char** argv) {
+  gpulane::CommandLine flags("gpuctl", "Shows and controls how this node's GPUs are shared.",
+                             gpulane::kExamples);
+  gpulane::Format format = gpulane::Format::kTable;
+  flags.AddParsed(
+      "--format", "FORMAT", "table (default), json or csv", format,
+      [](const std::string& text) { return gpulane::ParseChoice(text, {"table", "json", "csv"}); });
+  std::vector<gpulane::Command> commands;
+  gpulane::AddQueries(flags, commands);
+  gpulane::AddChanges(flags, commands);
+  gpulane::AddEvaluate(flags, commands);
+  if (const auto exit = flags.Parse(argc, argv)) return *exit;
+  return flags.Finish(gpulane::Dispatch(commands, flags.address(), format));
+}

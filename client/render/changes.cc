@@ -1,0 +1,64 @@
+// The results of `policy`, `stop` and `shutdown`.
+
+#include "client/render/csv_row.h"
+#include "client/render/render.h"
+
+namespace gpulane {
+
+std::string ToText(const v1::Policies& policies) {
+  Table table({{""}, {"POLICY"}, {"WHAT IT DOES"}});
+  for (const v1::Policy& policy : policies.available()) {
+    table.AddRow(
+        {policy.name() == policies.policy() ? "*" : "", policy.name(), policy.description()});
+  }
+  return fmt::format("The policy is {}. Change it with `gpuctl policy set NAME`.\n\n{}",
+                     policies.policy(), table.ToText());
+}
+
+std::string ToCsv(const v1::Policies& policies) {
+  return CsvOf(policies.available(), [&](const v1::Policy& policy) {
+    return CsvRow()
+        .Add("name", policy.name())
+        .Add("in_use", policy.name() == policies.policy())
+        .Add("description", policy.description());
+  });
+}
+
+std::string ToText(const v1::PolicyChange& change) {
+  if (change.policy() == change.previous()) {
+    return fmt::format("The policy was {} already.\n", change.policy());
+  }
+  std::string text =
+      fmt::format("The policy is now {} (it was {}).\n", change.policy(), change.previous());
+  if (!change.restarted().empty()) {
+    text += fmt::format("These need a new job process for it, which gpuworker is starting: {}.\n",
+                        fmt::join(change.restarted(), ", "));
+  }
+  return text;
+}
+
+std::string ToCsv(const v1::PolicyChange& change) {
+  const CsvRow row = CsvRow()
+                         .Add("policy", change.policy())
+                         .Add("previous", change.previous())
+                         .Add("restarted", fmt::join(change.restarted(), "; "));
+  return CsvRow::Write(row, {row});
+}
+
+std::string ToText(const v1::Stopped& stopped) {
+  std::string text;
+  for (const v1::StoppedWorker& worker : stopped.workers()) {
+    text += worker.failure().empty()
+                ? fmt::format("{} has drained and stopped.\n", worker.name())
+                : fmt::format("{} has stopped: {}.\n", worker.name(), worker.failure());
+  }
+  return text;
+}
+
+std::string ToCsv(const v1::Stopped& stopped) {
+  return CsvOf(stopped.workers(), [](const v1::StoppedWorker& worker) {
+    return CsvRow().Add("name", worker.name()).Add("failure", worker.failure());
+  });
+}
+
+}  // namespace gpulane

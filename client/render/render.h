@@ -1,0 +1,34 @@
+// Pure formatters: each result as a table for people, or as CSV.
+#pragma once
+
+#include <string>
+
+#include "common/json.h"
+#include "gpulane/v1/coordinator.pb.h"
+#include "gpulane/v1/evaluation.pb.h"
+
+namespace gpulane {
+
+enum class Format { kTable, kJson, kCsv };
+
+std::string ToText(const v1::Status& status);
+std::string ToText(const v1::Report& report);
+std::string ToText(const v1::Evaluation& evaluation);
+std::string ToText(const v1::Policies& policies);
+std::string ToText(const v1::PolicyChange& change);
+std::string ToText(const v1::Stopped& stopped);
+
+std::string ToCsv(const v1::Status& status);
+std::string ToCsv(const v1::Report& report);
+std::string ToCsv(const v1::Evaluation& evaluation);
+std::string ToCsv(const v1::Policies& policies);
+std::string ToCsv(const v1::PolicyChange& change);
+std::string ToCsv(const v1::Stopped& stopped);
+
+template <typename Result>
+std::string Render(const Result& result, Format format) {
+  if (format == Format::kJson) return ToJson(result);
+  return format == Format::kCsv ? ToCsv(result) : ToText(result);
+}
+
+}  // namespace gpulane

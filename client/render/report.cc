@@ -1,0 +1,53 @@
+#include "client/render/csv_row.h"
+#include "client/render/render.h"
+#include "common/report_text.h"
+
+namespace gpulane {
+namespace {
+
+void AddTimes(CsvRow& row, const std::string& name, const v1::Distribution& times) {
+  row.Add(name + "_count", times.count())
+      .AddFigure(name + "_p50_us", times.has_p50_us(), times.p50_us())
+      .AddFigure(name + "_p99_us", times.has_p99_us(), times.p99_us())
+      .AddFigure(name + "_p999_us", times.has_p999_us(), times.p999_us())
+      .AddFigure(name + "_max_us", times.has_max_us(), times.max_us());
+}
+
+}  // namespace
+
+CsvRow& CsvRow::AddWorker(const v1::WorkerReport& worker) {
+  const bool merged = worker.state() == v1::WORKER_STATE_UNSPECIFIED;
+  Add("name", worker.name())
+      .Add("class", v1::WorkerClass_Name(worker.class_()))
+      .Add("device", worker.device())
+      .Add("workload", worker.workload())
+      .Add("state", merged ? "" : v1::WorkerState_Name(worker.state()))
+      .Add("jobs", worker.jobs())
+      .Add("dropped", worker.dropped())
+      .Add("unfinished", worker.unfinished())
+      .Add("deadline_misses", worker.deadline_misses())
+      .Add("longest_miss_streak", worker.longest_miss_streak())
+      .Add("lost_records", worker.lost_records())
+      .AddFigure("seconds", true, worker.seconds())
+      .AddFigure("jobs_per_second", true, worker.jobs_per_second());
+  AddTimes(*this, "queue_delay", worker.queue_delay());
+  AddTimes(*this, "run_time", worker.run_time());
+  AddTimes(*this, "latency", worker.latency());
+  return AddFigure("clock_error_us", true, worker.clock_error_us())
+      .Add("not_in_force", fmt::join(worker.not_in_force(), "; "))
+      .Add("failure", worker.failure());
+}
+
+std::string ToText(const v1::Report& report) { return ReportText(report); }
+
+std::string ToCsv(const v1::Report& report) {
+  const auto row = [&](const char* scope, const v1::WorkerReport& worker) {
+    return CsvRow().Add("scope", scope).AddWorker(worker).Add("cpu_figures", report.cpu_figures());
+  };
+  std::vector<CsvRow> rows;
+  for (const v1::WorkerReport& worker : report.workers()) rows.push_back(row("worker", worker));
+  for (const v1::WorkerReport& merged : report.classes()) rows.push_back(row("class", merged));
+  return CsvRow::Write(row("", {}), rows);
+}
+
+}  // namespace gpulane

@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "client/render/csv_row.h"
+#include "client/render/render.h"
+#include "common/grant_text.h"
+#include "common/report_text.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+std::string MpsText(const v1::DeviceStatus& device) {
+  if (device.mps_state() == v1::MPS_DEGRADED) return "degraded: " + device.mps_problem();
+  if (device.mps_state() != v1::MPS_READY) return "not in use";
+  return fmt::format("ready (daemon {}, server {}, {})", device.mps_daemon_pid(),
+                     device.mps_server_pid(), Counted(device.mps_client_pids_size(), "client"));
+}
+
+std::string AskedText(const v1::Request& asked) {
+  std::vector<std::string> parts;
+  if (!asked.reserve().empty()) parts.push_back("reserve " + asked.reserve());
+  if (!asked.limit().empty()) parts.push_back("limit " + asked.limit());
+  if (!asked.memory().empty()) parts.push_back("memory " + asked.memory());
+  return parts.empty() ? "-" : Join(parts, ", ");
+}
+
+std::string MeasuredText(const v1::WorkerStatus& worker, bool host) {
+  if (!worker.has_measured()) return "-";
+  if (host) return Counted(worker.measured().sms(), "CPU");
+  return Counted(worker.measured().sms(), "SM") + (worker.measured().mps() ? ", MPS" : ", no MPS");
+}
+
+std::string DeviceText(const v1::DeviceStatus& device, bool host) {
+  std::string text =
+      host ? fmt::format("Device: {}\n", device.name())
+           : fmt::format("GPU {}: {}, {}\n", device.index(), device.name(), device.uuid());
+  text += fmt::format("  Policy:   {}, {}\n", device.policy(),
+                      device.in_force() ? "in force" : "NOT in force");
+  for (const std::string& cause : device.not_in_force()) text += fmt::format("    - {}\n", cause);
+  text += fmt::format("  Reserved: {} of {}\n", SmsText(device.reserved_sms(), host),
+                      SmsText(device.sms(), host));
+  if (device.promised_memory_bytes() > 0) {
+    text +=
+        fmt::format("  Memory:   {} of {} in limits\n", FormatBytes(device.promised_memory_bytes()),
+                    FormatBytes(device.memory_bytes()));
+  }
+  if (!host) text += fmt::format("  MPS:      {}\n", MpsText(device));
+  for (const std::string& note : device.notes()) text += fmt::format("  Note:     {}\n", note);
+  return text;
+}
+
+std::string WorkersText(const v1::Status& status, const std::string& uuid) {
+  if (std::ranges::count(status.workers(), uuid, &v1::WorkerStatus::device) == 0) {
+    return "No workers.\n";
+  }
+  Table table({{"WORKER"},
+               {"CLASS"},
+               {"WORKLOAD"},
+               {"STATE"},
+               {"PID"},
+               {"ASKED"},
+               {"GRANTED"},
+               {"MEASURED"}});
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    if (worker.device() != uuid) continue;
+    table.AddRow({worker.name(), Word(worker.class_()), worker.workload(), Word(worker.state()),
+                  std::to_string(worker.pid()), AskedText(worker.asked()),
+                  GrantText(worker.granted()), MeasuredText(worker, status.cpu_figures())});
+  }
+  return table.ToText();
+}
+
+}  // namespace
+
+std::string ToText(const v1::Status& status) {
+  std::vector<std::string> sections;
+  if (status.cpu_figures()) sections.emplace_back(kCpuFiguresNotice);
+  for (const v1::DeviceStatus& device : status.devices()) {
+    sections.push_back(DeviceText(device, status.cpu_figures()));
+    sections.push_back(WorkersText(status, device.uuid()));
+  }
+  return Join(sections, "\n");
+}
+
+std::string ToCsv(const v1::Status& status) {
+  return CsvOf(status.workers(), [&](const v1::WorkerStatus& worker) {
+    const auto found =
+        std::ranges::find(status.devices(), worker.device(), &v1::DeviceStatus::uuid);
+    const v1::DeviceStatus device = found == status.devices().end() ? v1::DeviceStatus() : *found;
+    const v1::Grant& grant = worker.granted();
+    return CsvRow()
+        .Add("name", worker.name())
+        .Add("class", v1::WorkerClass_Name(worker.class_()))
+        .Add("device", worker.device())
+        .Add("workload", worker.workload())
+        .Add("state", v1::WorkerState_Name(worker.state()))
+        .Add("pid", worker.pid())
+        .Add("job_pid", worker.job_pid())
+        .Add("asked_reserve", worker.asked().reserve())
+        .Add("asked_limit", worker.asked().limit())
+        .Add("asked_memory", worker.asked().memory())
+        .Add("granted_reserved_sms", grant.reserved_sms())
+        .Add("granted_sms", grant.sms())
+        .Add("granted_thread_percent", grant.thread_percent())
+        .Add("granted_memory_bytes", grant.memory_bytes())
+        .Add("measured_sms", worker.has_measured() ? std::to_string(worker.measured().sms()) : "")
+        .Add("measured_mps", worker.has_measured() ? fmt::to_string(worker.measured().mps()) : "")
+        .Add("policy", device.policy())
+        .Add("in_force", worker.in_force())
+        .Add("not_in_force", fmt::join(device.not_in_force(), "; "))
+        .Add("cpu_figures", status.cpu_figures());
+  });
+}
+
+}  // namespace gpulane
