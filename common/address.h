@@ -15,7 +15,7 @@ struct Address {
   static absl::StatusOr<Address> Parse(const std::string& text);
 
   std::string ToString() const { return "unix:" + socket.string(); }
-  // The same, escaped for a gRPC client, which reads it as a URI.
+  // The same, escaped for gRPC, which reads it as a URI.
   std::string Target() const;
   // Whether anything accepts connections there.
   bool Answers() const;

@@ -95,7 +95,7 @@ std::string Remarks(const v1::Report& report) {
              ", which ran while gpuworker was not reading");
     }
     for (const std::string& cause : worker.not_in_force()) {
-      remark("the policy was not in force while " + cause);
+      remark(fmt::format("the policy was not always in force ({})", cause));
     }
     if (!worker.failure().empty()) remark("failed: " + worker.failure());
   }

@@ -91,7 +91,7 @@ std::vector<std::string> Warnings(const v1::Evaluation& evaluation, std::span<co
         fewest_jobs = std::min(fewest_jobs, worker.jobs() + worker.dropped());
       }
       for (const std::string& cause : worker.not_in_force()) {
-        lapses.insert(fmt::format("{} was not in force while {}", label, cause));
+        lapses.insert(fmt::format("{} was not always in force ({})", label, cause));
       }
     }
   };

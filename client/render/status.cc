@@ -38,8 +38,8 @@ std::string DeviceText(const v1::DeviceStatus& device, bool host) {
   text += fmt::format("  Policy:   {}, {}\n", device.policy(),
                       device.in_force() ? "in force" : "NOT in force");
   for (const std::string& cause : device.not_in_force()) text += fmt::format("    - {}\n", cause);
-  text += fmt::format("  Reserved: {} of {}\n", SmsText(device.reserved_sms(), host),
-                      SmsText(device.sms(), host));
+  text += host ? fmt::format("  Reserved: {}%\n", device.reserved_sms())
+               : fmt::format("  Reserved: {} of {} SMs\n", device.reserved_sms(), device.sms());
   if (device.promised_memory_bytes() > 0) {
     text +=
         fmt::format("  Memory:   {} of {} in limits\n", FormatBytes(device.promised_memory_bytes()),

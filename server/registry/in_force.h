@@ -1,4 +1,4 @@
-// Judges whether a device's plan is in force, and if not, why. Each cause reads on from "while".
+// Judges whether a device's plan is in force, and if not, why.
 #pragma once
 
 #include <list>

@@ -30,7 +30,7 @@ class GrpcServer : public RpcServer {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials());
+    builder.AddListeningPort(address.Target(), grpc::InsecureServerCredentials());
     builder.RegisterService(&coordinator_).RegisterService(&sessions_);
     // The socket must never exist with wider permissions, not even for a moment.
     const mode_t usual = umask(0177);

@@ -1,0 +1,78 @@
+"""Runs clang-tidy on every C++ and CUDA source, skipping those whose content has passed before.
+
+Usage: tidy.py BUILD_DIRECTORY CACHE_DIRECTORY
+"""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TIDY = "clang-tidy-19"
+# clang cannot parse every toolkit's headers, so kernels get a few declarations in their place.
+CUDA_FLAGS = ["-xcuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-std=c++17"]
+CUDA_FLAGS += ["--cuda-path=/nonexistent", "-Wall", "-Wextra"]
+CUDA_FLAGS += ["-include", str(ROOT / "scripts/tidy_cuda.h")]
+
+
+@dataclass
+class Unit:
+    source: Path
+    flags: list[str]
+
+    def fingerprint(self, settings: bytes) -> str:
+        """Covers the flags and every header of ours, with comments since they can hold NOLINT."""
+        flags = [flag for flag in self.flags if flag.startswith(("-I", "-D", "-std", "-isystem"))]
+        if self.source.suffix == ".cu":
+            flags += ["-xc++", "-include", str(ROOT / "scripts/tidy_cuda.h"), "-MG"]
+        listing = subprocess.check_output(["c++", *flags, "-M", str(self.source)], text=True)
+        digest = hashlib.sha256(settings + " ".join(self.flags).replace(str(ROOT), "").encode())
+        for name in shlex.split(listing.replace("\\\n", " "))[1:]:
+            if Path(name).exists():
+                digest.update(Path(name).read_bytes())
+        return digest.hexdigest()
+
+
+def units(build: Path) -> list[Unit]:
+    found = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"])
+        if source.suffix == ".cc" and not source.is_relative_to(build):
+            words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
+            found[source] = Unit(source, words[1 : words.index("-o")])
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cu"])
+    kernels = [Unit(ROOT / name, [*CUDA_FLAGS, f"-I{ROOT}"]) for name in listed.decode().split()]
+    return [*found.values(), *kernels]
+
+
+def main(build: Path, cache: Path) -> int:
+    cache.mkdir(parents=True, exist_ok=True)
+    settings = subprocess.check_output([TIDY, "--version"])
+    for config in (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"):
+        settings += config.read_bytes()
+
+    def passes(unit: Unit) -> bool:
+        mark = cache / unit.fingerprint(settings)
+        if not mark.exists():
+            command = [TIDY, "--quiet", str(unit.source), "--", *unit.flags]
+            result = subprocess.run(command, capture_output=True, text=True)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+                return False
+            mark.touch()
+        return True
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, units(build)))
+    print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).resolve(), Path(sys.argv[2])))

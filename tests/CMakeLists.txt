@@ -1,0 +1,34 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(fakes)
+
+gpulane_library(gpulane_sandbox SOURCES support/sandbox.cc LINKS gpulane_common GTest::gmock)
+target_compile_definitions(gpulane_sandbox PUBLIC
+  FAKES_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}/fakes" TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}")
+
+function(gpulane_tests name)
+  gpulane_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE gpulane_sandbox GTest::gmock_main)
+  # Tests spend their time running, so compile them quickly.
+  target_compile_options(${name} PRIVATE -O0)
+  add_dependencies(${name} programs fakes)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST
+    PROPERTIES TIMEOUT 240 ENVIRONMENT RC_PARAMS=seed=20261225)
+endfunction()
+
+gpulane_tests(unit_tests
+  SOURCES client/render_test.cc client/verdict_test.cc common/histogram_test.cc common/table_test.cc
+    common/units_test.cc server/mps_test.cc server/policy_test.cc server/registry_test.cc
+    worker/clock_map_test.cc worker/records_test.cc worker/schedule_test.cc
+  LINKS gpulane_client gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
+
+gpulane_tests(e2e_tests
+  SOURCES e2e/evaluate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
+  LINKS gpulane_server gpulane_grpc gpulane_health_proto)
+
+if(GPULANE_HAS_CUDA)
+  target_sources(e2e_tests PRIVATE e2e/grants_test.cc e2e/mps_lifetime_test.cc)
+  add_subdirectory(gpu)
+endif()

@@ -1,0 +1,144 @@
+// Starting, watching and stopping MPS, on two fake GPUs.
+
+#include "tests/support/fake_gpus.h"
+
+namespace gpulane::testing {
+namespace {
+
+class MpsLifetimeTest : public FakeGpus {
+ protected:
+  bool Reaches(int gpu, v1::MpsState state) {
+    return Eventually([&] { return Status().devices(gpu).mps_state() == state; });
+  }
+};
+
+TEST_F(MpsLifetimeTest, EachGpuHasItsOwnDaemonAndASignalStopsThemWhenIdle) {
+  Program& coordinator = StartCoordinator();
+  const v1::Status status = Status();
+  ASSERT_EQ(status.devices_size(), 2);
+  EXPECT_NE(status.devices(0).mps_daemon_pid(), status.devices(1).mps_daemon_pid());
+  // Only a real client starts a server.
+  EXPECT_TRUE(Exists(status.devices(1).mps_server_pid()));
+  EXPECT_EQ(std::filesystem::status(status.devices(0).mps_pipe_directory()).permissions(),
+            std::filesystem::perms::owner_all);
+  EXPECT_TRUE(coordinator.Stop().exit.ok());
+  EXPECT_THAT(Survivors(), IsEmpty());
+  EXPECT_THAT(MpsCommands(), HasSubstr("quit"));
+}
+
+TEST_F(MpsLifetimeTest, ASignalToEveryoneAtOnceLeavesNothing) {
+  Program& coordinator = StartCoordinator("--device 0");
+  Program& worker = StartWorker("train", kBulk);
+  worker.Signal(SIGINT);
+  coordinator.Stop(SIGINT);
+  worker.Finish();
+  EXPECT_THAT(Survivors(), IsEmpty());
+}
+
+TEST_F(MpsLifetimeTest, MpsIsLeftRunningUnderWorkersAndTheNextCoordinatorTakesItOver) {
+  Program& first = StartCoordinator();
+  Program& worker = StartWorker("train", kBulk);
+  const v1::Status before = Status();
+  EXPECT_THAT(first.Stop().err, HasSubstr("MPS is left running"));
+  EXPECT_TRUE(Exists(before.devices(0).mps_daemon_pid()));
+  EXPECT_FALSE(Exists(before.devices(1).mps_daemon_pid()));
+
+  StartCoordinator();
+  const v1::DeviceStatus device = Status().devices(0);
+  EXPECT_EQ(device.mps_daemon_pid(), before.devices(0).mps_daemon_pid());
+  EXPECT_THAT(device.not_in_force(), Contains(HasSubstr("MPS client that no worker owns")));
+  EXPECT_THAT(Run("gpuctl shutdown").err, HasSubstr("still has clients"));
+  EXPECT_TRUE(worker.Stop().exit.ok());
+  EXPECT_TRUE(Run("gpuctl shutdown").exit.ok());
+}
+
+TEST_F(MpsLifetimeTest, OneCoordinatorOwnsAGpu) {
+  StartCoordinator("--device 0");
+  const std::string elsewhere = "--address unix:" + (directory_ / "other.sock").string();
+  EXPECT_THAT(Run("gpucoordinator " + elsewhere).err,
+              HasSubstr("another gpucoordinator owns GPU 0"));
+  StartCoordinator("--device 1 " + elsewhere);
+  EXPECT_EQ(Status().devices(0).mps_state(), v1::MPS_READY);
+}
+
+TEST_F(MpsLifetimeTest, AServerThatKeepsExitingIsReportedWithTheEndOfTheLog) {
+  Switch(fakes::kServerCrashes, true);
+  const Output output = Run("gpucoordinator");
+  EXPECT_EQ(output.exit.code, 1);
+  EXPECT_THAT(output.err,
+              AllOf(HasSubstr("MPS does not work"), HasSubstr("Server exited with status 1")));
+  EXPECT_THAT(Survivors(), IsEmpty());
+}
+
+TEST_F(MpsLifetimeTest, ADaemonThatAnswersButServesNoClientIsNotTrusted) {
+  Switch(fakes::kUnreachable, true);
+  EXPECT_THAT(Run("gpucoordinator --device 0").err, HasSubstr("without reaching MPS"));
+}
+
+TEST_F(MpsLifetimeTest, AStuckJobIsTerminatedThroughMpsBeforeItIsKilled) {
+  StartCoordinator("--device 0");
+  Program& worker = StartWorker("train", kBulk + std::string("--grace 200ms"));
+  const pid_t job = StatusOf("train").job_pid();
+  Switch(fakes::kHang, true);
+  EXPECT_THAT(Run("gpuctl stop train").out, HasSubstr("did not drain"));
+  EXPECT_THAT(MpsCommands(), HasSubstr(fmt::format("terminate_client {} {}",
+                                                   Status().devices(0).mps_server_pid(), job)));
+  EXPECT_EQ(worker.Finish().exit.code, 1);
+  Switch(fakes::kHang, false);
+  StartWorker("next", kBulk);
+}
+
+TEST_F(MpsLifetimeTest, AStuckJobIsNotKilledIfMpsCannotTerminateIt) {
+  StartCoordinator("--device 0");
+  StartWorker("train", kBulk + std::string("--grace 200ms"));
+  const pid_t job = StatusOf("train").job_pid();
+  Switch(fakes::kHang, true);
+  Switch(fakes::kTerminateFails, true);
+  EXPECT_THAT(Run("gpuctl stop train").err, HasSubstr("was left running"));
+  EXPECT_TRUE(Exists(job));
+}
+
+TEST_F(MpsLifetimeTest, AFaultOnOneGpuSparesTheOtherAndClearsByItself) {
+  StartCoordinator();
+  Program& hit = StartWorker("hit", kBulk + std::string("--device 0"));
+  const pid_t job = StatusOf("hit").job_pid();
+  kill(job, SIGSTOP);
+  Switch(fakes::kFault + Uuid(0), true);
+  ASSERT_TRUE(Reaches(0, v1::MPS_DEGRADED));
+  EXPECT_THAT(Run("gpuworker --device 0 " + std::string(kBulk)).err, HasSubstr("GPU fault"));
+  StartWorker("spared", kRealtime);
+  EXPECT_EQ(StatusOf("spared").device(), Uuid(1));
+
+  kill(job, SIGCONT);
+  EXPECT_THAT(hit.Finish().err, HasSubstr("any client's GPU fault"));
+  ASSERT_TRUE(Reaches(0, v1::MPS_READY));
+  StartWorker("again", kBulk + std::string("--device 0"));
+}
+
+TEST_F(MpsLifetimeTest, ADeadDaemonIsReplaced) {
+  StartCoordinator("--device 0");
+  const v1::DeviceStatus before = Status().devices(0);
+  kill(before.mps_daemon_pid(), SIGKILL);
+  ASSERT_TRUE(Eventually([&] {
+    const v1::DeviceStatus now = Status().devices(0);
+    return now.mps_state() == v1::MPS_READY && now.mps_daemon_pid() != before.mps_daemon_pid();
+  }));
+  EXPECT_FALSE(Exists(before.mps_server_pid()));
+  StartWorker("train", kBulk);
+  Settled(1);
+}
+
+TEST_F(MpsLifetimeTest, AHungDaemonStopsAdmissionButCostsNoRunningJob) {
+  StartCoordinator("--device 0");
+  StartWorker("camera", kRealtime);
+  const pid_t daemon = Status().devices(0).mps_daemon_pid();
+  kill(daemon, SIGSTOP);
+  EXPECT_TRUE(Reaches(0, v1::MPS_DEGRADED));
+  EXPECT_THAT(Run("gpuworker " + std::string(kBulk)).err, HasSubstr("does not answer"));
+  EXPECT_TRUE(MakesProgress("camera"));
+  kill(daemon, SIGCONT);
+  EXPECT_EQ(Settled(1).devices(0).mps_daemon_pid(), daemon);
+}
+
+}  // namespace
+}  // namespace gpulane::testing

@@ -1,0 +1,82 @@
+// What the programs say when they are used wrongly, or something is missing.
+
+#include "common/files.h"
+#include "tests/support/sandbox.h"
+
+namespace gpulane::testing {
+namespace {
+
+using UsageTest = Sandbox;
+
+TEST_F(UsageTest, EveryProgramHasHelpWithExamplesAndAVersion) {
+  for (const std::string program : {"gpucoordinator", "gpuworker", "gpuctl"}) {
+    const Output help = Run(program + " --help");
+    EXPECT_TRUE(help.exit.ok());
+    EXPECT_THAT(help.out, AllOf(HasSubstr("Examples:"), HasSubstr("--address")));
+    EXPECT_THAT(Run(program + " --version").out, ::testing::MatchesRegex(program + " [0-9.]+\n"));
+  }
+}
+
+TEST_F(UsageTest, WrongUsageExitsWithTwoAndNamesTheRemedy) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"gpuworker", "--class realtime or --class bulk"},
+      {"gpuworker --class fast", "realtime, bulk"},
+      {"gpuworker --class bulk --reserve 5%", "only to --class realtime"},
+      {"gpuworker --class realtime --reserve 0.7", "70% or 0.7%"},
+      {"gpuworker --class realtime --period 5", "no unit"},
+      {"gpuworker --class realtime --period 1us", "from 10us"},
+      {"gpuworker --class realtime --matrix 64", "--workload gemm"},
+      {"gpuworker --class realtime --memory -2G", "negative"},
+      {"gpuworker --class realtime --cpus 1023", "may use"},
+      {"gpuworker --class realtime --nonsense", "--help"},
+      {"gpuctl", "name a command"},
+      {"gpuctl stop", "NAME is required"},
+      {"gpuctl status --format xml", "table, json, csv"},
+      {"gpuctl report --since 5", "5m"},
+      {"gpuctl status --address localhost:50051", "unix:PATH"},
+      {"gpuctl evaluate --bulk gem", "small, wide, fma"},
+      {"gpuctl evaluate --realtime --jobs=5", "evaluate decides"},
+      {"gpucoordinator --policy best", "timeslice, mps"},
+  };
+  for (const auto& [command, remedy] : cases) {
+    const Output output = Run(command);
+    EXPECT_EQ(output.exit.code, 2) << command;
+    EXPECT_THAT(output.err, HasSubstr(remedy)) << command;
+    EXPECT_THAT(output.out, IsEmpty()) << command;
+  }
+}
+
+TEST_F(UsageTest, WithNoCoordinatorTheMessageSaysHowToStartOne) {
+  for (const std::string command : {"gpuctl report", "gpuworker --class bulk"}) {
+    const Output output = Run(command);
+    EXPECT_EQ(output.exit.code, 1);
+    EXPECT_THAT(output.err, AllOf(HasSubstr("no coordinator"), HasSubstr("`gpucoordinator`")));
+  }
+}
+
+TEST_F(UsageTest, WithNoGpuNothingFallsBackToTheHostUnasked) {
+  environment_["CUDA_VISIBLE_DEVICES"] = "";
+  for (const std::string command : {"gpucoordinator", "gpuctl evaluate"}) {
+    const Output output = Run(command);
+    EXPECT_EQ(output.exit.code, 1);
+    EXPECT_THAT(output.err, AllOf(HasSubstr("no GPU"), HasSubstr("--device host")));
+  }
+}
+
+TEST_F(UsageTest, ProgramsStartedTogetherFindEachOtherAtAnyPath) {
+  environment_["GPULANE_ADDRESS"] = "unix:" + (directory_ / "a b%41?#é.sock").string();
+  Program& worker = Start("gpuworker --class realtime --jobs 1 --warmup 0s");
+  Start("gpucoordinator --device host");
+  EXPECT_TRUE(worker.Finish().exit.ok()) << worker.Log();
+}
+
+TEST_F(UsageTest, AFileAtTheAddressIsLeftAlone) {
+  const std::filesystem::path file = directory_ / "notes";
+  ASSERT_TRUE(WriteFile(file, "precious").ok());
+  EXPECT_THAT(Run("gpucoordinator --device host --address unix:" + file.string()).err,
+              HasSubstr("not a socket"));
+  EXPECT_EQ(ReadFileEnd(file), "precious");
+}
+
+}  // namespace
+}  // namespace gpulane::testing

@@ -1,0 +1,17 @@
+# Tests put this directory on PATH and LD_LIBRARY_PATH.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+gpulane_program(nvidia-cuda-mps-control SOURCES fake_mps_control.cc)
+add_custom_target(fakes DEPENDS nvidia-cuda-mps-control)
+
+function(fake_library name)
+  add_library(fake_${name} SHARED ${ARGN})
+  set_target_properties(fake_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1)
+  target_link_libraries(fake_${name} PRIVATE gpulane_options gpulane_cuda_headers)
+  add_dependencies(fakes fake_${name})
+endfunction()
+
+if(GPULANE_HAS_CUDA)
+  fake_library(cuda fake_devices.cc fake_streams.cc)
+  fake_library(nvidia-ml fake_nvml.cc)
+endif()

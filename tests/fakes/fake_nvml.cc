@@ -1,0 +1,34 @@
+// A stand-in for libnvidia-ml.so.1 that lists the pids which a test has written down.
+
+#include <cstdint>
+#include <fstream>
+
+#include "tests/fakes/fake_world.h"
+
+// NOLINTBEGIN(readability-identifier-naming): NVML's names.
+extern "C" {
+
+struct nvmlProcessInfo {
+  uint32_t pid;
+  uint64_t used_memory;
+  uint64_t instances;
+};
+
+int nvmlInit_v2() { return 0; }
+
+int nvmlDeviceGetHandleByUUID(const char* uuid, const char** device) {
+  *device = uuid;
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const char* uuid, uint32_t* count,
+                                            nvmlProcessInfo* list) {
+  std::ifstream file(gpulane::fakes::WorldFile(gpulane::fakes::kProcesses + std::string(uuid)));
+  uint32_t found = 0;
+  while (found < *count && file >> list[found].pid) ++found;
+  *count = found;
+  return 0;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

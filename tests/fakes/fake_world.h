@@ -1,0 +1,94 @@
+// What the fake driver, NVML and MPS daemon share: two GPUs, and switches that tests can set.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <string>
+
+namespace gpulane::fakes {
+
+inline constexpr int kGpus = 2;
+inline constexpr int kSms = 132;
+
+// A switch is on while a file of its name exists in this directory.
+inline constexpr const char* kWorldVariable = "FAKE_GPU_WORLD";
+// GPU work never ends.
+inline constexpr const char* kHang = "hang";
+// The FMA kernel gives wrong results.
+inline constexpr const char* kMiscompute = "miscompute";
+// New clients cannot reach the daemon, and run without MPS.
+inline constexpr const char* kUnreachable = "unreachable";
+// The server exits as soon as it is started.
+inline constexpr const char* kServerCrashes = "server-crashes";
+// The daemon is driver 535's, which has no get_server_status.
+inline constexpr const char* kOldDaemon = "old-daemon";
+// terminate_client fails.
+inline constexpr const char* kTerminateFails = "terminate-fails";
+// Followed by a UUID: that GPU's clients are hit by a fault. The daemon clears it once all are
+// gone.
+inline constexpr const char* kFault = "fault-";
+// Followed by a UUID: holds the pids that NVML lists there.
+inline constexpr const char* kProcesses = "processes-";
+
+inline std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+inline std::filesystem::path WorldFile(const std::string& name) {
+  return std::filesystem::path(Variable(kWorldVariable)) / name;
+}
+
+inline bool IsOn(const std::string& name) { return access(WorldFile(name).c_str(), F_OK) == 0; }
+
+// Differs between worlds, because a coordinator's lock on a UUID spans the machine.
+inline std::array<unsigned char, 16> UuidBytes(const std::string& world, int gpu) {
+  std::array<unsigned char, 16> bytes = {0xfa, static_cast<unsigned char>(0xe0 + gpu)};
+  const size_t hash = std::hash<std::string>()(world);
+  for (size_t i = 0; i < sizeof hash; ++i) bytes.at(2 + i) = hash >> (8 * i);
+  return bytes;
+}
+
+inline std::string Uuid(const std::string& world, int gpu) {
+  std::string text = "GPU-";
+  for (const unsigned char byte : UuidBytes(world, gpu)) {
+    if (text.size() >= 12 && text.size() <= 27 && text.size() % 5 == 2) text += '-';
+    text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  return text;
+}
+
+inline sockaddr_un DaemonAddress() {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (Variable("CUDA_MPS_PIPE_DIRECTORY") + "/control")
+      .copy(address.sun_path, sizeof address.sun_path - 1);
+  return address;
+}
+
+// Returns -1 if no daemon listens.
+inline int ConnectToDaemon() {
+  const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+  const sockaddr_un address = DaemonAddress();
+  if (connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return fd;
+  close(fd);
+  return -1;
+}
+
+inline void Send(int fd, const std::string& text) {
+  send(fd, text.data(), text.size(), MSG_NOSIGNAL);
+}
+
+inline std::string Receive(int fd, int flags = 0) {
+  std::string text(4096, '\0');
+  const ssize_t length = recv(fd, text.data(), text.size(), flags);
+  text.resize(length > 0 ? length : 0);
+  return text;
+}
+
+}  // namespace gpulane::fakes

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "common/files.h"
+#include "tests/fakes/fake_world.h"
+#include "tests/support/sandbox.h"
+
+namespace gpulane::testing {
+
+// A sandbox whose programs find two fake GPUs and a fake MPS.
+class FakeGpus : public Sandbox {
+ protected:
+  // Small enough for a CPU to stand in for the GPU.
+  static constexpr const char* kRealtime = "--class realtime --iterations 4 --period 5ms ";
+  static constexpr const char* kBulk = "--class bulk --workload fma --blocks 8 --iterations 100 ";
+
+  FakeGpus() {
+    environment_.erase("CUDA_VISIBLE_DEVICES");
+    environment_[fakes::kWorldVariable] = directory_;
+    environment_["PATH"] = FAKES_DIRECTORY ":" + environment_["PATH"];
+    environment_["LD_LIBRARY_PATH"] = FAKES_DIRECTORY;
+  }
+
+  void TearDown() override {
+    for (const char* name : {fakes::kHang, fakes::kTerminateFails}) Switch(name, false);
+    Sandbox::TearDown();
+    for (int gpu = 0; gpu < fakes::kGpus; ++gpu) {
+      for (const std::string locks : {"/run/lock", "/tmp"}) {
+        unlink(fmt::format("{}/gpulane-{}.lock", locks, Uuid(gpu)).c_str());
+      }
+    }
+  }
+
+  std::string Uuid(int gpu) const { return fakes::Uuid(directory_, gpu); }
+
+  void Switch(const std::string& name, bool on, const std::string& content = "") const {
+    if (on) {
+      ASSERT_TRUE(WriteFile(directory_ / name, content).ok());
+    } else {
+      std::filesystem::remove(directory_ / name);
+    }
+  }
+
+  // Every command that the fake daemons have been given.
+  std::string MpsCommands() const { return ReadFileEnd(directory_ / "commands"); }
+};
+
+}  // namespace gpulane::testing

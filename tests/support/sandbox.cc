@@ -1,0 +1,148 @@
+#include "tests/support/sandbox.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/text.h"
+#include "common/wait.h"
+
+namespace gpulane::testing {
+namespace {
+
+constexpr int64_t kPatienceNs = 30 * kSecond;
+
+template <typename Items>
+auto Find(const Items& items, const std::string& name) {
+  typename Items::value_type found;
+  for (const auto& item : items) {
+    if (item.name() == name) found = item;
+  }
+  return found;
+}
+
+}  // namespace
+
+bool Eventually(const std::function<bool()>& condition) {
+  return WaitUntil(condition, kPatienceNs, 20 * kMillisecond);
+}
+
+bool Exists(pid_t pid) { return DescribeProcess(pid).has_value(); }
+
+void ParseJson(const std::string& json, google::protobuf::Message& message) {
+  EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(json, &message).ok()) << json;
+}
+
+std::string Program::Log() const { return ReadFileEnd(err); }
+
+Output Program::Finish() {
+  const std::optional<ExitStatus> exit = child.Wait(kPatienceNs);
+  EXPECT_TRUE(exit.has_value()) << "process " << pid() << " does not end: " << Log();
+  return {exit.value_or(ExitStatus{.code = -1}), ReadFileEnd(out), Log()};
+}
+
+Output Program::Stop(int signal) {
+  Signal(signal);
+  return Finish();
+}
+
+Sandbox::Sandbox() : environment_(CudaEnvironment({})) {
+  // Short, because socket paths must be.
+  std::string pattern = "/tmp/gpulane-test-XXXXXX";
+  directory_ = mkdtemp(pattern.data());
+  environment_.erase("GPULANE_ADDRESS");
+  environment_["GPULANE_RUNTIME_DIR"] = directory_ / "run";
+  environment_["XDG_STATE_HOME"] = directory_ / "state";
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    environment_["CUDA_VISIBLE_DEVICES"] = visible;
+  }
+}
+
+void Sandbox::TearDown() {
+  for (auto program = programs_.rbegin(); program != programs_.rend(); ++program) {
+    program->Signal(SIGCONT);
+    program->Stop();
+    if (HasFailure())
+      std::printf("-- process %d said:\n%s", program->pid(), program->Log().c_str());
+  }
+  EXPECT_TRUE(Eventually([&] { return Survivors().empty(); })) << "processes were left running";
+  std::filesystem::remove_all(directory_);
+}
+
+Program& Sandbox::Start(const std::string& command, const std::vector<std::string>& more) {
+  Launch launch{.arguments = Split(command, " "), .environment = environment_};
+  launch.arguments[0] = SiblingProgram(launch.arguments[0]);
+  launch.arguments.insert(launch.arguments.end(), more.begin(), more.end());
+  UniqueFd out = MemoryFile();
+  UniqueFd err = MemoryFile();
+  launch.descriptors = {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}};
+  return programs_.emplace_back(ChildProcess::Start(launch).value(), std::move(out),
+                                std::move(err));
+}
+
+Output Sandbox::Run(const std::string& command, const std::vector<std::string>& more) {
+  Program& program = Start(command, more);
+  Output output = program.Finish();
+  if (!program.Running()) programs_.pop_back();
+  return output;
+}
+
+Program& Sandbox::StartCoordinator(const std::string& options) {
+  Program& coordinator = Start("gpucoordinator " + options);
+  EXPECT_TRUE(Eventually([&] {
+    return coordinator.Log().find("ready at") != std::string::npos || !coordinator.Running();
+  }));
+  EXPECT_TRUE(coordinator.Running()) << coordinator.Log();
+  return coordinator;
+}
+
+Program& Sandbox::StartWorker(const std::string& name, const std::string& options) {
+  Program& worker = Start("gpuworker --warmup 0s " + options, {"--name", name});
+  EXPECT_TRUE(
+      Eventually([&] { return !worker.Running() || StatusOf(name).state() == v1::RUNNING; }));
+  EXPECT_TRUE(worker.Running()) << worker.Log();
+  return worker;
+}
+
+v1::WorkerStatus Sandbox::StatusOf(const std::string& name) {
+  return Find(Status().workers(), name);
+}
+
+v1::WorkerReport Sandbox::ReportOf(const std::string& name) {
+  return Find(Ask<v1::Report>("report").workers(), name);
+}
+
+v1::Status Sandbox::Settled(int workers) {
+  v1::Status status;
+  const bool settled = Eventually([&] {
+    status = Status();
+    return status.workers_size() == workers &&
+           std::ranges::count(status.workers(), v1::RUNNING, &v1::WorkerStatus::state) == workers &&
+           std::ranges::all_of(status.devices(), &v1::DeviceStatus::in_force);
+  });
+  EXPECT_TRUE(settled) << status.DebugString();
+  return status;
+}
+
+bool Sandbox::MakesProgress(const std::string& name) {
+  // Twice, because the first figures to arrive may be from before the call.
+  return std::ranges::all_of(std::array{1, 2}, [&](int /*turn*/) {
+    const uint64_t jobs = ReportOf(name).jobs();
+    return Eventually([&] { return ReportOf(name).jobs() > jobs; });
+  });
+}
+
+std::vector<pid_t> Sandbox::Survivors() const {
+  std::vector<pid_t> pids;
+  const std::string mark = "XDG_STATE_HOME=" + environment_.at("XDG_STATE_HOME");
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const std::optional<pid_t> pid = WholeText<pid_t>(entry.path().filename().string());
+    if (pid && ReadFileEnd(entry.path() / "environ").find(mark) != std::string::npos) {
+      pids.push_back(*pid);
+    }
+  }
+  return pids;
+}
+
+}  // namespace gpulane::testing
