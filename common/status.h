@@ -20,6 +20,7 @@ struct ErrorMaker {
   }
 };
 
+// NOLINTBEGIN(readability-identifier-naming): these are called like functions.
 // The caller's mistake; a program exits with status 2 for it.
 inline constexpr ErrorMaker<absl::StatusCode::kInvalidArgument> Invalid;
 inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
@@ -27,6 +28,7 @@ inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> Refused;
 inline constexpr ErrorMaker<absl::StatusCode::kFailedPrecondition> Failed;
 // Nobody answers.
 inline constexpr ErrorMaker<absl::StatusCode::kUnavailable> Unreachable;
+// NOLINTEND(readability-identifier-naming)
 
 // This Abseil's string_view is not the standard one.
 inline std::string Message(const absl::Status& status) { return std::string(status.message()); }

@@ -54,7 +54,7 @@ def units(build: Path) -> list[Unit]:
 def main(build: Path, cache: Path) -> int:
     cache.mkdir(parents=True, exist_ok=True)
     settings = subprocess.check_output([TIDY, "--version"])
-    for config in (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"):
+    for config in [ROOT / ".clang-tidy", *sorted(ROOT.glob("tests/**/.clang-tidy"))]:
         settings += config.read_bytes()
 
     def passes(unit: Unit) -> bool:

@@ -53,7 +53,6 @@ CUresult Attach(Client& client, std::string& visible) {
 using gpulane::fakes::ThisClient;
 namespace fakes = gpulane::fakes;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-named-parameter): the driver's interface.
 CUresult cuDriverGetVersion(int* version) {
   *version = CUDA_VERSION;
   return CUDA_SUCCESS;
@@ -151,4 +150,3 @@ CUresult cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
   *highest = -5;
   return CUDA_SUCCESS;
 }
-// NOLINTEND(readability-identifier-naming, readability-named-parameter)

@@ -5,7 +5,6 @@
 
 #include "tests/fakes/fake_world.h"
 
-// NOLINTBEGIN(readability-identifier-naming): NVML's names.
 extern "C" {
 
 struct nvmlProcessInfo {
@@ -31,4 +30,3 @@ int nvmlDeviceGetComputeRunningProcesses_v3(const char* uuid, uint32_t* count,
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming)

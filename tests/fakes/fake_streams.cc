@@ -13,8 +13,6 @@
 namespace fakes = gpulane::fakes;
 namespace cuda = gpulane::cuda;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-named-parameter,
-// performance-no-int-to-ptr)
 struct CUstream_st {
   // Each returns false while it has to wait.
   std::deque<std::function<bool()>> steps;
@@ -186,4 +184,3 @@ CUresult cuEventElapsedTime(float* ms, CUevent from, CUevent to) {
                            1e6);
   return CUDA_SUCCESS;
 }
-// NOLINTEND(readability-identifier-naming, readability-named-parameter, performance-no-int-to-ptr)
