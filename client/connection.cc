@@ -66,6 +66,11 @@ absl::StatusOr<v1::PolicyChange> Connection::SetPolicy(const std::string& name) 
   return Call(*stub_->service, &Service::SetPolicy, request, kChangeTimeoutNs);
 }
 
+absl::StatusOr<v1::Reservation> Connection::SetReservation(
+    const v1::SetReservationRequest& request) const {
+  return Call(*stub_->service, &Service::SetReservation, request, kQueryTimeoutNs);
+}
+
 absl::StatusOr<v1::Stopped> Connection::StopWorker(const std::string& name) const {
   v1::StopWorkerRequest request;
   request.set_name(name);

@@ -1,5 +1,5 @@
 gpulane_library(gpulane_common
-  SOURCES address.cc child_process.cc command_line.cc environment.cc file_lock.cc files.cc grant_text.cc
+  SOURCES address.cc child_process.cc command_line.cc environment.cc file_lock.cc files.cc gate_file.cc grant_text.cc
     histogram.cc job_stats.cc log.cc process.cc report_text.cc table.cc text.cc units.cc wait.cc
   LINKS gpulane_proto absl::status absl::statusor absl::strings CLI11::CLI11 fmt::fmt
     spdlog::spdlog)

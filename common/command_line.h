@@ -34,11 +34,13 @@ class Flags {
   template <typename Target, typename Parser>
   void AddParsed(const std::string& name, const std::string& value_name, const std::string& help,
                  Target& target, const Parser& parse) const {
-    Add(name, value_name, help, [&target, parse = std::decay_t<const Parser>(parse)](const std::string& text) -> absl::Status {
-      ASSIGN_OR_RETURN(auto value, parse(text));
-      target = static_cast<Target>(std::move(value));
-      return absl::OkStatus();
-    });
+    Add(name, value_name, help,
+        [&target,
+         parse = std::decay_t<const Parser>(parse)](const std::string& text) -> absl::Status {
+          ASSIGN_OR_RETURN(auto value, parse(text));
+          target = static_cast<Target>(std::move(value));
+          return absl::OkStatus();
+        });
   }
 
   // Lists the flags added through the result under this heading. An empty one hides them.

@@ -16,6 +16,7 @@ std::string SmsText(uint32_t sms, bool host) {
 std::string GrantText(const v1::Grant& grant) {
   const bool host = !grant.cpus().empty();
   std::string share = SmsText(grant.sms(), host);
+  if (grant.pool()) share = "pool of " + share;
   if (host) {
     share += fmt::format(" ({})", Counted(grant.cpus_size(), "CPU"));
   } else if (grant.thread_percent() > 0) {
@@ -28,6 +29,11 @@ std::string GrantText(const v1::Grant& grant) {
   if (grant.stream_priority() < 0)
     parts.push_back(fmt::format("priority {}", grant.stream_priority()));
   if (grant.low_priority()) parts.emplace_back("low priority");
+  if (grant.gate_kernels() || grant.gate_copies()) {
+    parts.push_back(fmt::format("gate{}{}", grant.gate_kernels() ? "" : " on copies",
+                                grant.notice() ? " with notice" : ""));
+  }
+  if (grant.kernel_copy_bytes() > 0) parts.emplace_back("small copies by kernel");
   if (grant.memory_bytes() > 0) parts.push_back(FormatBytes(grant.memory_bytes()));
   return Join(parts, ", ");
 }

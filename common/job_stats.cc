@@ -50,6 +50,8 @@ void JobStats::Merge(const JobStats& other) {
   longest_miss_streak = std::max(longest_miss_streak, other.longest_miss_streak);
   lost_records += other.lost_records;
   clock_error_ns = std::max(clock_error_ns, other.clock_error_ns);
+  gated_ns += other.gated_ns;
+  expired_holds += other.expired_holds;
   queue_delay.Merge(other.queue_delay);
   run_time.Merge(other.run_time);
   latency.Merge(other.latency);
@@ -63,6 +65,8 @@ void ToInterval(const JobStats& stats, v1::Interval& interval) {
   interval.set_longest_miss_streak(stats.longest_miss_streak);
   interval.set_lost_records(stats.lost_records);
   interval.set_clock_error_ns(stats.clock_error_ns);
+  interval.set_gated_ns(stats.gated_ns);
+  interval.set_expired_holds(stats.expired_holds);
   ToProto(stats.queue_delay, *interval.mutable_queue_delay());
   ToProto(stats.run_time, *interval.mutable_run_time());
   ToProto(stats.latency, *interval.mutable_latency());
@@ -75,7 +79,9 @@ absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
                  .deadline_misses = interval.deadline_misses(),
                  .longest_miss_streak = interval.longest_miss_streak(),
                  .lost_records = interval.lost_records(),
-                 .clock_error_ns = interval.clock_error_ns()};
+                 .clock_error_ns = interval.clock_error_ns(),
+                 .gated_ns = interval.gated_ns(),
+                 .expired_holds = interval.expired_holds()};
   ASSIGN_OR_RETURN(stats.queue_delay, FromProto(interval.queue_delay()));
   ASSIGN_OR_RETURN(stats.run_time, FromProto(interval.run_time()));
   ASSIGN_OR_RETURN(stats.latency, FromProto(interval.latency()));
@@ -94,6 +100,8 @@ void Summarize(const JobStats& stats, v1::WorkerReport& report) {
   report.set_seconds(seconds);
   report.set_jobs_per_second(seconds > 0 ? static_cast<double>(jobs) / seconds : 0);
   report.set_clock_error_us(Microseconds(stats.clock_error_ns));
+  report.set_gated_seconds(static_cast<double>(stats.gated_ns) / 1e9);
+  report.set_expired_holds(stats.expired_holds);
   Summarize(stats.queue_delay, *report.mutable_queue_delay());
   Summarize(stats.run_time, *report.mutable_run_time());
   Summarize(stats.latency, *report.mutable_latency());

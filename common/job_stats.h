@@ -23,6 +23,8 @@ struct JobStats {
   Histogram queue_delay;
   Histogram run_time;
   Histogram latency;
+  uint64_t gated_ns = 0;
+  uint64_t expired_holds = 0;
 
   void Merge(const JobStats& other);
   bool empty() const { return *this == JobStats(); }

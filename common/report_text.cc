@@ -32,6 +32,12 @@ std::vector<const v1::WorkerReport*> Rows(const v1::Report& report) {
   return rows;
 }
 
+// The part of a bulk worker's time for which its gate was closed.
+std::string GatedCell(const v1::WorkerReport& row) {
+  if (row.class_() != v1::BULK || row.device().empty() || row.seconds() == 0) return "-";
+  return fmt::format("{:.1f}%", std::min(100.0, 100 * row.gated_seconds() / row.seconds()));
+}
+
 std::string CountsTable(const v1::Report& report) {
   Table table({{"WORKER"},
                {"CLASS"},
@@ -41,14 +47,15 @@ std::string CountsTable(const v1::Report& report) {
                {"JOBS/S", kRight},
                {"DROPPED", kRight},
                {"MISSED", kRight},
-               {"STREAK", kRight}});
+               {"STREAK", kRight},
+               {"GATED", kRight}});
   for (const v1::WorkerReport* row : Rows(report)) {
     const bool deadlines = row->class_() == v1::REALTIME;
     table.AddRow({row->name(), Word(row->class_()), row->workload(),
                   row->failure().empty() ? Word(row->state()) : "failed", WithCommas(row->jobs()),
                   fmt::format("{:.1f}", row->jobs_per_second()), WithCommas(row->dropped()),
                   deadlines ? WithCommas(row->deadline_misses()) : "-",
-                  deadlines ? WithCommas(row->longest_miss_streak()) : "-"});
+                  deadlines ? WithCommas(row->longest_miss_streak()) : "-", GatedCell(*row)});
   }
   return table.ToText();
 }
@@ -90,6 +97,10 @@ std::string Remarks(const v1::Report& report) {
                          FormatTime(worker.clock_error_us() * 1e3)));
     }
     if (worker.unfinished() > 0) remark(Counted(worker.unfinished(), "job") + " never finished");
+    if (worker.expired_holds() > 0) {
+      remark(Counted(worker.expired_holds(), "hold") +
+             " on its gate outlasted the lease, and ended early");
+    }
     if (worker.lost_records() > 0) {
       remark("the figures lack " + Counted(worker.lost_records(), "job") +
              ", which ran while gpuworker was not reading");

@@ -113,6 +113,13 @@ absl::StatusOr<Share> ParseShare(std::string_view text) {
   return Share{amount.number, Share::Unit::kPercent};
 }
 
+absl::StatusOr<double> ParseFraction(std::string_view text) {
+  if (Fold(text) == "0" || Fold(text) == "0%") return 0;
+  ASSIGN_OR_RETURN(const Share share, ParseShare(text));
+  if (share.unit != Share::Unit::kPercent) return Misspelled(text, "is not a percentage", "10%");
+  return share.amount / 100;
+}
+
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {
   constexpr std::string_view kExamples = "2G, 1.5GiB or 512M";
   ASSIGN_OR_RETURN(const Amount amount, ParseAmount(text, kExamples));

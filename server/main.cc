@@ -23,9 +23,16 @@ struct Options {
   std::string devices;
   Policy policy = DefaultPolicy();
   std::string state_directory = DefaultStateDirectory();
+  GateSettings gate;
   // The gpuctl whose private coordinator this is.
   pid_t owner = 0;
 };
+
+absl::StatusOr<int64_t> ParseLease(const std::string& text) {
+  ASSIGN_OR_RETURN(const int64_t ns, ParseTimeNs(text));
+  if (ns < 10 * kMillisecond || ns > 60 * kSecond) return Invalid("it must be from 10ms to 60s");
+  return ns;
+}
 
 absl::Status Coordinate(const std::string& address_text, const Options& options) {
   const StopSignals signals;
@@ -35,8 +42,12 @@ absl::Status Coordinate(const std::string& address_text, const Options& options)
     ASSIGN_OR_RETURN(owner, Process::Open(options.owner));
   }
   ASSIGN_OR_RETURN(const UniqueFd claim, ClaimAddress(address));
-  ASSIGN_OR_RETURN(const auto node, Node::Open(options.devices, options.policy,
-                                               std::filesystem::absolute(options.state_directory)));
+  ASSIGN_OR_RETURN(
+      const auto node,
+      Node::Open(options.devices, options.policy,
+                 {.state_directory = std::filesystem::absolute(options.state_directory),
+                  .host_gate = address.socket.string() + ".gate",
+                  .gate = options.gate}));
   const Doorbell shut_down;
   auto server = RpcServer::Start(address, *node, shut_down);
   if (server.ok()) {
@@ -71,6 +82,12 @@ int main(int argc, char** argv) {
   flags.AddText("--state-dir", "DIR",
                 "For MPS's logs (default ~/.local/state/gpulane; root: /var/lib/gpulane)",
                 options.state_directory);
+  flags.AddParsed("--gate-lease", "TIME",
+                  "A hold ends if no job finishes for this long (default 100ms)",
+                  options.gate.lease_ns, gpulane::ParseLease);
+  flags.AddParsed("--bulk-min-share", "PERCENT",
+                  "The gate stays open this much of the time (default 10%)",
+                  options.gate.bulk_minimum_share, gpulane::ParseFraction);
   flags.Group("").AddParsed("--owner", "PID", "", options.owner, [](const std::string& text) {
     return gpulane::ParseCount(text, 1, INT32_MAX);
   });

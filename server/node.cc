@@ -35,11 +35,11 @@ absl::Status CheckUnused(const Tenancy& tenancy, bool force) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Open(const std::string& devices, const Policy& policy,
-                                                 const std::filesystem::path& state_directory) {
+                                                 const DeviceOptions& options) {
   ASSIGN_OR_RETURN(const std::vector<DeviceInfo> found, DiscoverDevices(devices));
   std::vector<std::unique_ptr<Device>> opened;
   for (const DeviceInfo& info : found) {
-    ASSIGN_OR_RETURN(opened.emplace_back(), Device::Open(info, state_directory));
+    ASSIGN_OR_RETURN(opened.emplace_back(), Device::Open(info, options));
     if (info.capacity.host()) {
       Log("{}: CPU threads stand in for a GPU, and MPS is not in use", info.name);
     } else {

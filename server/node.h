@@ -19,7 +19,7 @@ class Node {
  public:
   static absl::StatusOr<std::unique_ptr<Node>> Open(const std::string& devices,
                                                     const Policy& policy,
-                                                    const std::filesystem::path& state_directory);
+                                                    const DeviceOptions& options);
 
   Registry& registry() { return registry_; }
   Policy policy() const;

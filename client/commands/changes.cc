@@ -1,7 +1,8 @@
-// `policy`, `stop` and `shutdown`.
+// `policy`, `set`, `stop` and `shutdown`.
 
 #include "client/commands/command.h"
 #include "common/file_lock.h"
+#include "common/units.h"
 #include "common/wait.h"
 
 namespace gpulane {
@@ -33,6 +34,21 @@ void AddChanges(const Flags& gpuctl, std::vector<Command>& commands) {
   commands.push_back({policy, [](const Invocation& invocation) -> absl::Status {
                         ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
                         return invocation.Show(connection.GetPolicy());
+                      }});
+
+  const Flags reserve = gpuctl.Command("set", "Change a running realtime worker's reservation",
+                                       "  gpuctl set realtime-1 --reserve 20%");
+  const auto request = std::make_shared<v1::SetReservationRequest>();
+  reserve.AddText("NAME", "", "A worker that `gpuctl status` lists", *request->mutable_name());
+  reserve.AddText("--reserve", "SHARE", "SMs to keep bulk off, as 20% or 8sm",
+                  *request->mutable_reserve());
+  commands.push_back({reserve, [request](const Invocation& invocation) -> absl::Status {
+                        if (request->reserve().empty())
+                          return Invalid("say what to set, as in --reserve 20%");
+                        RETURN_IF_ERROR(
+                            Prefixed("--reserve", ParseShare(request->reserve()).status()));
+                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+                        return invocation.Show(connection.SetReservation(*request));
                       }});
 
   const Flags stop = gpuctl.Command("stop", "Drain and end one worker", "  gpuctl stop bulk-1");

@@ -34,6 +34,9 @@ std::vector<std::vector<Participant>> BaselineGroups(const std::vector<Participa
   for (const Participant& participant : participants) {
     if (participant.kind != participant.name) continue;
     (participant.realtime ? groups.emplace_back() : bulk).push_back(participant);
+    // Slicing is a means of protection, so what it costs counts against the policy.
+    if (!participant.realtime)
+      bulk.back().options.insert(bulk.back().options.end(), {"--slice", "1"});
   }
   groups.push_back(std::move(bulk));
   return groups;

@@ -1,7 +1,8 @@
-// The results of `policy`, `stop` and `shutdown`.
+// The results of `policy`, `set`, `stop` and `shutdown`.
 
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
+#include "common/grant_text.h"
 
 namespace gpulane {
 
@@ -42,6 +43,24 @@ std::string ToCsv(const v1::PolicyChange& change) {
                          .Add("policy", change.policy())
                          .Add("previous", change.previous())
                          .Add("restarted", fmt::join(change.restarted(), "; "));
+  return CsvRow::Write(row, {row});
+}
+
+std::string ToText(const v1::Reservation& reservation) {
+  return fmt::format(
+      "{} now reserves {}.{}\n", reservation.name(),
+      SmsText(reservation.sms(), reservation.cpu_figures()),
+      reservation.kept_free()
+          ? ""
+          : " The policy does not keep that free for it at present; see `gpuctl status`.");
+}
+
+std::string ToCsv(const v1::Reservation& reservation) {
+  const CsvRow row = CsvRow()
+                         .Add("name", reservation.name())
+                         .Add("sms", reservation.sms())
+                         .Add("kept_free", reservation.kept_free())
+                         .Add("cpu_figures", reservation.cpu_figures());
   return CsvRow::Write(row, {row});
 }
 

@@ -16,6 +16,7 @@ std::string ToText(const v1::Report& report);
 std::string ToText(const v1::Evaluation& evaluation);
 std::string ToText(const v1::Policies& policies);
 std::string ToText(const v1::PolicyChange& change);
+std::string ToText(const v1::Reservation& reservation);
 std::string ToText(const v1::Stopped& stopped);
 
 std::string ToCsv(const v1::Status& status);
@@ -23,6 +24,7 @@ std::string ToCsv(const v1::Report& report);
 std::string ToCsv(const v1::Evaluation& evaluation);
 std::string ToCsv(const v1::Policies& policies);
 std::string ToCsv(const v1::PolicyChange& change);
+std::string ToCsv(const v1::Reservation& reservation);
 std::string ToCsv(const v1::Stopped& stopped);
 
 template <typename Result>

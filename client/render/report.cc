@@ -29,7 +29,9 @@ CsvRow& CsvRow::AddWorker(const v1::WorkerReport& worker) {
       .Add("longest_miss_streak", worker.longest_miss_streak())
       .Add("lost_records", worker.lost_records())
       .AddFigure("seconds", true, worker.seconds())
-      .AddFigure("jobs_per_second", true, worker.jobs_per_second());
+      .AddFigure("jobs_per_second", true, worker.jobs_per_second())
+      .AddFigure("gated_seconds", true, worker.gated_seconds())
+      .Add("expired_holds", worker.expired_holds());
   AddTimes(*this, "queue_delay", worker.queue_delay());
   AddTimes(*this, "run_time", worker.run_time());
   AddTimes(*this, "latency", worker.latency());

@@ -22,6 +22,9 @@ std::string AskedText(const v1::Request& asked) {
   if (!asked.reserve().empty()) parts.push_back("reserve " + asked.reserve());
   if (!asked.limit().empty()) parts.push_back("limit " + asked.limit());
   if (!asked.memory().empty()) parts.push_back("memory " + asked.memory());
+  if (asked.gate() != v1::GATE_AUTO)
+    parts.emplace_back(asked.gate() == v1::GATE_ON ? "gate on" : "gate off");
+  if (asked.rank() > 0) parts.push_back(fmt::format("rank {}", asked.rank()));
   return parts.empty() ? "-" : Join(parts, ", ");
 }
 
@@ -104,6 +107,11 @@ std::string ToCsv(const v1::Status& status) {
         .Add("granted_sms", grant.sms())
         .Add("granted_thread_percent", grant.thread_percent())
         .Add("granted_memory_bytes", grant.memory_bytes())
+        .Add("granted_stream_priority", grant.stream_priority())
+        .Add("granted_pool", grant.pool())
+        .Add("granted_gate_kernels", grant.gate_kernels())
+        .Add("granted_gate_copies", grant.gate_copies())
+        .Add("granted_notice", grant.notice())
         .Add("measured_sms", worker.has_measured() ? std::to_string(worker.measured().sms()) : "")
         .Add("measured_mps", worker.has_measured() ? fmt::to_string(worker.measured().mps()) : "")
         .Add("policy", device.policy())

@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "common/abi/gate.h"
+
 namespace gpulane::abi {
 
 inline constexpr uint32_t kChannelMagic = 0x4e4c5047;  // "GPLN"
@@ -84,8 +86,14 @@ enum class Phase : uint32_t {
 // The part of a grant that a running job process takes up between jobs.
 struct Settings {
   int32_t stream_priority;
+  uint32_t pool_sms;  // 0 for no pool.
+  uint64_t kernel_copy_bytes;
+  // worker.proto explains these.
+  bool gate_kernels;
+  bool gate_copies;
+  bool notice;
 
-  bool operator==(const Settings&) const = default;
+  bool gated() const { return gate_kernels || gate_copies; }
 };
 
 // Where the schedule stands, so that the next job process carries on from there.
@@ -101,6 +109,7 @@ struct Channel {
   uint32_t magic;
   uint32_t version;
   int32_t supervisor_pid;
+  GateTicket gate;
 
   // From the supervisor. It writes `settings` only while `applied_generation` equals `generation`
   // or no job process exists, and then raises `generation` (release), so no reader sees a mix.
@@ -114,6 +123,8 @@ struct Channel {
   std::atomic<uint64_t> applied_generation;
   std::atomic<uint32_t> sms;
   std::atomic<uint32_t> mps;
+  std::atomic<int64_t> span_ns;          // Bulk: the longest time between two waits.
+  std::atomic<int64_t> shortest_run_ns;  // Realtime.
   std::array<char, 1024> error;
 
   alignas(64) Progress progress;

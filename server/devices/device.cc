@@ -31,15 +31,19 @@ bool Running(pid_t pid) { return DescribeProcess(pid).has_value(); }
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
-                                                     const std::filesystem::path& state_directory) {
+                                                     const DeviceOptions& options) {
   // Short, because socket paths are.
   const std::string name = "mps-" + info.uuid.substr(0, std::string_view("GPU-12345678").size());
-  std::unique_ptr<Device> device(
-      new Device(info, {.pipes = RuntimeDirectory() / name, .logs = state_directory / name}));
-  if (info.capacity.host()) return device;
+  std::unique_ptr<Device> device(new Device(
+      info, {.pipes = RuntimeDirectory() / name, .logs = options.state_directory / name}));
+  if (info.capacity.host()) {
+    ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(options.host_gate, options.gate));
+    return device;
+  }
 
   ASSIGN_OR_RETURN(device->lock_, LockGpu(info));
   RETURN_IF_ERROR(MakePrivateDirectory(RuntimeDirectory()));
+  ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(GatePathFor(info.uuid), options.gate));
   ASSIGN_OR_RETURN(device->daemon_, MpsDaemon::Adopt(device->directories_));
   if (device->daemon_) {
     Log("{}: took over the MPS daemon (pid {}) that an earlier coordinator left running",
@@ -192,10 +196,11 @@ absl::Status Device::StartDaemon() {
 absl::Status Device::CheckWithClient() {
   v1::Grant whole;
   whole.set_mps(true);
-  ASSIGN_OR_RETURN(const int highest_priority, CheckMpsClient(info(), EnvironmentFor(whole)));
+  ASSIGN_OR_RETURN(const Capacity seen, CheckMpsClient(info(), EnvironmentFor(whole)));
   client_checked_ = true;
   const std::scoped_lock lock(mutex_);
-  info_.capacity.highest_priority = highest_priority;
+  info_.capacity.highest_priority = seen.highest_priority;
+  info_.capacity.pool_step = seen.pool_step;
   return absl::OkStatus();
 }
 

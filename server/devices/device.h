@@ -10,6 +10,7 @@
 #include "common/environment.h"
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"
+#include "server/devices/gate_slots.h"
 #include "server/mps/daemon.h"
 
 namespace gpulane {
@@ -25,13 +26,23 @@ struct DeviceHealth {
   std::optional<std::vector<pid_t>> processes;
 };
 
+struct DeviceOptions {
+  std::filesystem::path state_directory;
+  // The host device has no UUID to name its gate by.
+  std::filesystem::path host_gate;
+  GateSettings gate;
+};
+
 // A device that this coordinator owns. For a GPU it holds the node-wide lock and the MPS daemon,
 // and watches both from a thread of its own, so that one sick GPU does not hold up another.
 // Thread-safe.
 class Device {
  public:
   static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceInfo& info,
-                                                      const std::filesystem::path& state_directory);
+                                                      const DeviceOptions& options);
+
+  // For the registry alone, under its lock.
+  GateSlots& gate() { return *gate_; }
 
   // These never wait for MPS.
   const std::filesystem::path& pipe_directory() const { return directories_.pipes; }
@@ -68,6 +79,7 @@ class Device {
 
   const MpsDirectories directories_;
   UniqueFd lock_;
+  std::unique_ptr<GateSlots> gate_;
 
   // Held across calls to MPS, which can take seconds. Taken before `mutex_`.
   std::mutex mps_mutex_;

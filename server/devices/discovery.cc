@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<Probed>> Probe(bool attach, const Environment& cuda) 
   std::vector<Probed> found;
   for (const std::string& line : Split(output.out, "\n")) {
     const std::vector<std::string> fields = Split(line, "\t");
-    if (fields.size() != 7) return Failed("gpulane-probe printed \"{}\"", Printable(line));
+    if (fields.size() != 8) return Failed("gpulane-probe printed \"{}\"", Printable(line));
     found.push_back(
         {.device = {.index = static_cast<uint32_t>(found.size()),
                     .uuid = fields[0],
@@ -45,7 +45,8 @@ absl::StatusOr<std::vector<Probed>> Probe(bool attach, const Environment& cuda) 
                     .pci_address = fields[1],
                     .capacity = {.sms = WholeText<uint32_t>(fields[3]).value_or(0),
                                  .memory_bytes = WholeText<uint64_t>(fields[4]).value_or(0),
-                                 .highest_priority = WholeText<int>(fields[6]).value_or(0)}},
+                                 .highest_priority = WholeText<int>(fields[6]).value_or(0),
+                                 .pool_step = WholeText<uint32_t>(fields[7]).value_or(0)}},
          .mps = fields[5] == "1"});
   }
   if (found.empty()) return Failed("the driver sees no GPU; check nvidia-smi");
@@ -53,7 +54,7 @@ absl::StatusOr<std::vector<Probed>> Probe(bool attach, const Environment& cuda) 
 }
 
 DeviceInfo HostDevice() {
-  DeviceInfo host{.uuid = kHostDevice, .capacity = {.sms = 100}};
+  DeviceInfo host{.uuid = kHostDevice, .capacity = {.sms = 100, .pool_step = 1}};
   host.capacity.memory_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
   cpu_set_t usable = {};
   sched_getaffinity(0, sizeof usable, &usable);
@@ -106,7 +107,7 @@ absl::StatusOr<std::vector<DeviceInfo>> DiscoverDevices(const std::string& selec
   return chosen;
 }
 
-absl::StatusOr<int> CheckMpsClient(const DeviceInfo& gpu, const Environment& cuda) {
+absl::StatusOr<Capacity> CheckMpsClient(const DeviceInfo& gpu, const Environment& cuda) {
   const absl::StatusOr<std::vector<Probed>> probed = Probe(/*attach=*/true, cuda);
   if (!probed.ok()) return Prefixed("a test client failed", probed.status());
   const Probed& seen = probed->front();
@@ -117,7 +118,7 @@ absl::StatusOr<int> CheckMpsClient(const DeviceInfo& gpu, const Environment& cud
   if (seen.device.capacity.sms != gpu.capacity.sms) {
     return Failed("a test client got {} of the {} SMs", seen.device.capacity.sms, gpu.capacity.sms);
   }
-  return seen.device.capacity.highest_priority;
+  return seen.device.capacity;
 }
 
 std::string NoMpsDirectory() { return RuntimeDirectory() / "no-mps"; }

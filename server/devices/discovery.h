@@ -14,8 +14,8 @@ namespace gpulane {
 absl::StatusOr<std::vector<DeviceInfo>> DiscoverDevices(const std::string& selection);
 
 // Runs a real client with these CUDA variables, and checks that it is served by MPS and has all of
-// `gpu`. Returns the highest stream priority.
-absl::StatusOr<int> CheckMpsClient(const DeviceInfo& gpu, const Environment& cuda);
+// `gpu`. Returns what it found.
+absl::StatusOr<Capacity> CheckMpsClient(const DeviceInfo& gpu, const Environment& cuda);
 
 // A pipe directory with no daemon. Without one, a client would attach to any at the default path.
 std::string NoMpsDirectory();

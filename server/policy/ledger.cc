@@ -88,7 +88,11 @@ absl::Status AdmitMemory(const Capacity& capacity, std::span<const Claim> held,
 absl::StatusOr<Claim> MakeClaim(const Capacity& capacity, const std::string& name, bool realtime,
                                 const v1::Request& request) {
   const uint32_t step = capacity.step();
-  Claim claim{.name = name, .realtime = realtime, .limit_sms = capacity.sms};
+  Claim claim{.name = name,
+              .realtime = realtime,
+              .limit_sms = capacity.sms,
+              .gate = request.gate(),
+              .rank = std::max(request.rank(), 1U)};
   ASSIGN_OR_RETURN(claim.memory_bytes, ReadMemory(capacity, request.memory()));
 
   double limit = capacity.sms;

@@ -19,6 +19,8 @@ struct Capacity {
   int highest_priority = 0;
   // The host device's CPUs; empty for a GPU.
   std::vector<int> cpus;
+  // A pool is a multiple of this many SMs; 0 if the driver makes none.
+  uint32_t pool_step = 0;
 
   bool host() const { return !cpus.empty(); }
   // MPS hands out SMs in pairs.
@@ -31,6 +33,18 @@ struct Claim {
   uint32_t reserve_sms = 0;
   uint32_t limit_sms = 0;  // The whole device if there is no limit.
   uint64_t memory_bytes = 0;
+  v1::GateMode gate = v1::GATE_AUTO;
+  uint32_t rank = 1;
+  v1::JobProfile job;
+
+  // What has been seen of it; see gpulane.v1.Measured.
+  int64_t span_ns = 0;
+  int64_t run_ns = 0;
+  // Whether the last plan had it use the gate.
+  bool gating = false;
+
+  // Whether its work occupies a copy engine and no SM.
+  bool copies() const { return job.warps() == 0 && job.copy_bytes() > 0; }
 };
 
 // What a realtime worker reserves unless it says otherwise, or its limit is lower.

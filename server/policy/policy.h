@@ -12,7 +12,7 @@ namespace gpulane {
 
 struct Policy {
   // How bulk work is kept off the reserved SMs.
-  enum class Partition { kNone, kPercentages };
+  enum class Partition { kNone, kPercentages, kPool };
 
   const char* name;
   const char* description;
@@ -20,6 +20,10 @@ struct Policy {
   bool mps = false;
   bool priority = false;
   Partition partition = Partition::kNone;
+  // Realtime workers may pause bulk.
+  bool gate = false;
+  // Small realtime transfers avoid the copy engine.
+  bool kernel_copies = false;
 };
 
 std::span<const Policy> Policies();

@@ -8,6 +8,7 @@
 #include "common/process_id.h"
 #include "common/report_text.h"
 #include "common/text.h"
+#include "common/units.h"
 
 namespace gpulane {
 namespace {
@@ -137,19 +138,20 @@ absl::StatusOr<v1::JoinResponse> Registry::Join(const v1::JoinRequest& request) 
     names_given_[request.class_()] = WholeText<uint64_t>(Split(name, "-").back()).value_or(0);
   }
 
+  ASSIGN_OR_RETURN(Worker* const added, tenancy->Add({.session = NewToken(),
+                                                      .join = request,
+                                                      .claim = claim,
+                                                      .supervisor = std::move(supervisor)}));
+  Worker& worker = *added;
   const DeviceInfo device = tenancy->device().info();
-  ReportBook::Page& page = book_.Open();
-  page.experiment = request.experiment();
-  page.heading.set_name(name);
-  page.heading.set_class_(request.class_());
-  page.heading.set_device(device.uuid);
-  page.heading.set_workload(request.workload());
-  page.heading.set_state(v1::STARTING);
-  Worker& worker = tenancy->Add({.session = NewToken(),
-                                 .join = request,
-                                 .claim = claim,
-                                 .supervisor = std::move(supervisor),
-                                 .page = &page});
+  worker.page = &book_.Open();
+  worker.page->experiment = request.experiment();
+  v1::WorkerReport& heading = worker.page->heading;
+  heading.set_name(name);
+  heading.set_class_(request.class_());
+  heading.set_device(device.uuid);
+  heading.set_workload(request.workload());
+  heading.set_state(v1::STARTING);
   const Placed& placed = sessions_[worker.session] = {tenancy, &worker};
   Log("{} joined {}: {}", name, device.Label(), GrantText(worker.orders.grant()));
 
@@ -159,6 +161,7 @@ absl::StatusOr<v1::JoinResponse> Registry::Join(const v1::JoinRequest& request) 
   response.set_device_uuid(device.uuid);
   response.set_device_name(device.name);
   response.set_device_sms(device.capacity.sms);
+  *response.mutable_gate() = worker.gate;
   *response.mutable_orders() = OrdersFor(placed);
   return response;
 }
@@ -186,6 +189,23 @@ absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request) {
         now_ns, stats, worker->claim.realtime ? tenancy->NotInForce() : std::vector<std::string>());
   }
   return OrdersFor(found->second);
+}
+
+absl::StatusOr<v1::Reservation> Registry::SetReservation(const v1::SetReservationRequest& request) {
+  RETURN_IF_ERROR(Prefixed("--reserve", ParseShare(request.reserve()).status()));
+  const std::scoped_lock lock(mutex_);
+  ReapLocked();
+  const std::vector<Placed> named = Select(Named(request.name()));
+  if (named.empty()) return NoSuchWorker(request.name());
+  const auto [tenancy, worker] = named[0];
+  RETURN_IF_ERROR(tenancy->SetReservation(*worker, Trim(request.reserve())));
+  Log("{} now has {}", worker->name(), GrantText(worker->orders.grant()));
+  v1::Reservation reservation;
+  reservation.set_name(worker->name());
+  reservation.set_sms(worker->claim.reserve_sms);
+  reservation.set_kept_free(worker->orders.grant().reserved_sms() > 0);
+  reservation.set_cpu_figures(tenancy->device().info().capacity.host());
+  return reservation;
 }
 
 void Registry::Reap() {

@@ -33,6 +33,7 @@ class Registry {
 
   absl::StatusOr<v1::JoinResponse> Join(const v1::JoinRequest& request);
   absl::StatusOr<v1::Orders> Sync(const v1::SyncRequest& request);
+  absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
   // Returns the shares of workers whose processes are gone.
   void Reap();
 

@@ -1,6 +1,7 @@
 #include "server/registry/tenancy.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/process_id.h"
 #include "common/proto_equal.h"
@@ -24,6 +25,21 @@ bool MustWaitFor(const Worker& worker, const Worker& other) {
   if (&other == &worker || other.up_to_date()) return false;
   if (!worker.claim.realtime) return !other.claim.realtime && other.job.has_value();
   return other.job.has_value() || other.state != v1::ENDED;
+}
+
+GateSlots::Use GateUse(const Claim& claim) {
+  if (claim.realtime) return GateSlots::Use::kHolder;
+  return claim.copies() ? GateSlots::Use::kCopyLane : GateSlots::Use::kKernelLane;
+}
+
+// Takes a measured time into the plan once it has moved by a tenth. Returns whether it has.
+bool Follow(double measured_us, int64_t& planned_ns) {
+  constexpr double kLongestNs = 1e15;
+  const double ns = measured_us > 0 ? std::min(measured_us * 1e3, kLongestNs) : 0;
+  if (std::abs(ns - static_cast<double>(planned_ns)) <= static_cast<double>(planned_ns) / 10)
+    return false;
+  planned_ns = std::llround(ns);
+  return true;
 }
 
 void DescribeWorker(const Worker& worker, v1::WorkerStatus& status) {
@@ -64,14 +80,33 @@ absl::StatusOr<Claim> Tenancy::Consider(const v1::JoinRequest& request,
   const Capacity capacity = device_->info().capacity;
   ASSIGN_OR_RETURN(Claim claim,
                    MakeClaim(capacity, name, request.class_() == v1::REALTIME, request.request()));
+  claim.job = request.job();
   RETURN_IF_ERROR(Admit(capacity, Claims(), claim));
   return claim;
 }
 
-Worker& Tenancy::Add(Worker worker) {
+absl::StatusOr<Worker*> Tenancy::Add(Worker worker) {
+  ASSIGN_OR_RETURN(worker.gate, device_->gate().Take(GateUse(worker.claim),
+                                                     FromProto(worker.join.supervisor())));
   workers_.push_back(std::move(worker));
   Replan();
-  return workers_.back();
+  return &workers_.back();
+}
+
+absl::Status Tenancy::SetReservation(Worker& worker, const std::string& reserve) {
+  v1::Request request = worker.join.request();
+  request.set_reserve(reserve);
+  const Capacity capacity = device_->info().capacity;
+  ASSIGN_OR_RETURN(const Claim claim,
+                   MakeClaim(capacity, worker.name(), worker.claim.realtime, request));
+  std::vector<Claim> others = Claims();
+  std::erase_if(others, [&](const Claim& other) { return other.name == worker.name(); });
+  RETURN_IF_ERROR(Prefixed("refused", Admit(capacity, others, claim)));
+  *worker.join.mutable_request() = request;
+  worker.claim.reserve_sms = claim.reserve_sms;
+  worker.claim.limit_sms = claim.limit_sms;
+  Replan();
+  return absl::OkStatus();
 }
 
 std::vector<std::string> Tenancy::SetPolicy(const Policy& policy) {
@@ -96,6 +131,7 @@ std::vector<std::string> Tenancy::Replan() {
       *orders.mutable_grant() = *grant;
       *orders.mutable_environment() = {cuda.begin(), cuda.end()};
     }
+    worker.claim.gating = grant->gate_kernels() || grant->gate_copies();
     ++grant;
   }
   return restarted;
@@ -126,6 +162,10 @@ void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_
   }
   worker.generation = report.generation();
   worker.measured = report.measured();
+  if (worker.claim.realtime ? Follow(report.measured().run_us(), worker.claim.run_ns)
+                            : Follow(report.measured().span_us(), worker.claim.span_ns)) {
+    Replan();
+  }
 }
 
 std::list<Worker> Tenancy::Reap(int64_t now_ns) {
@@ -139,6 +179,8 @@ std::list<Worker> Tenancy::Reap(int64_t now_ns) {
     if (worker->job && !worker->job->Alive()) ForgetJob(*worker, now_ns);
     if (!worker->job && !worker->supervisor.Alive()) gone.splice(gone.end(), workers_, worker);
   }
+  for (const Worker& worker : gone)
+    device_->gate().GiveBack(GateUse(worker.claim), worker.gate.slot());
   if (!gone.empty()) Replan();
   return gone;
 }

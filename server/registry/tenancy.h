@@ -28,7 +28,9 @@ class Tenancy {
 
   // The claim that this request makes here, if it can be admitted.
   absl::StatusOr<Claim> Consider(const v1::JoinRequest& request, const std::string& name) const;
-  Worker& Add(Worker worker);
+  // Gives the worker a place in the gate, and a grant.
+  absl::StatusOr<Worker*> Add(Worker worker);
+  absl::Status SetReservation(Worker& worker, const std::string& reserve);
   // Returns the workers whose job process must restart.
   std::vector<std::string> SetPolicy(const Policy& policy);
   void Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);

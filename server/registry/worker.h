@@ -18,6 +18,7 @@ struct Worker {
   Process supervisor;
   ReportBook::Page* page = nullptr;
 
+  v1::GateTicket gate;
   v1::Orders orders;
 
   // As it last reported them.

@@ -55,6 +55,12 @@ grpc::Status CoordinatorService::SetPolicy(Context* /*context*/,
   return Answer(node_.SetPolicy(request->policy()), response);
 }
 
+grpc::Status CoordinatorService::SetReservation(Context* /*context*/,
+                                                const v1::SetReservationRequest* request,
+                                                v1::Reservation* response) {
+  return Answer(node_.registry().SetReservation(*request), response);
+}
+
 grpc::Status CoordinatorService::StopWorker(Context* /*context*/,
                                             const v1::StopWorkerRequest* request,
                                             v1::Stopped* response) {

@@ -20,6 +20,9 @@ class CoordinatorService : public v1::Coordinator::Service {
                          v1::Policies* response) override;
   grpc::Status SetPolicy(grpc::ServerContext* context, const v1::SetPolicyRequest* request,
                          v1::PolicyChange* response) override;
+  grpc::Status SetReservation(grpc::ServerContext* context,
+                              const v1::SetReservationRequest* request,
+                              v1::Reservation* response) override;
   grpc::Status StopWorker(grpc::ServerContext* context, const v1::StopWorkerRequest* request,
                           v1::Stopped* response) override;
   grpc::Status Shutdown(grpc::ServerContext* context, const v1::ShutdownRequest* request,

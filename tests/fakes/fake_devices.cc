@@ -145,6 +145,42 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 
+CUresult cuCtxGetCurrent(CUcontext*) { return CUDA_SUCCESS; }
+
+// A green context, and its description, are here just a number of SMs.
+CUresult cuDeviceGetDevResource(CUdevice, CUdevResource* resource, CUdevResourceType) {
+  resource->sm.smCount = ThisClient().sms;
+  return fakes::IsOn(fakes::kNoGreenContexts) ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource* groups, unsigned* count,
+                                     const CUdevResource* whole, CUdevResource*, unsigned flags,
+                                     unsigned) {
+  const unsigned size = flags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING ? 2 : 8;
+  *count = std::min(*count, whole->sm.smCount / size);
+  for (unsigned i = 0; i < *count; ++i) groups[i].sm.smCount = size;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* groups,
+                                   unsigned count) {
+  *description = reinterpret_cast<CUdevResourceDesc>(uintptr_t{count} * groups->sm.smCount);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice, unsigned) {
+  *green = reinterpret_cast<CUgreenCtx>(description);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType) {
+  resource->sm.smCount = reinterpret_cast<uintptr_t>(green);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext*, CUgreenCtx) { return CUDA_SUCCESS; }
+CUresult cuGreenCtxDestroy(CUgreenCtx) { return CUDA_SUCCESS; }
+
 CUresult cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
   *lowest = 0;
   *highest = -5;

@@ -63,7 +63,17 @@ CUresult EnqueueWork(CUstream stream, std::function<void()> work) {
 void Run(const cuda::ReadClocks& clocks, uint64_t) {
   *clocks.reading = {*clocks.host_now, GpuNowNs()};
 }
-void Run(const cuda::MoveBytes& move, uint64_t) { std::memcpy(move.to, move.from, move.bytes); }
+
+void Stamp(const cuda::JobStamps& stamps, uint64_t started_ns) {
+  if (stamps.start != nullptr) stamps.start->first = started_ns;
+  if (stamps.end != nullptr) stamps.end->second = GpuNowNs();
+}
+
+void Run(const cuda::MoveBytes& move, uint64_t) {
+  const uint64_t started_ns = GpuNowNs();
+  std::memcpy(move.to, move.from, move.bytes);
+  Stamp(move.stamps, started_ns);
+}
 
 void Run(const cuda::FillPattern& fill, uint64_t) {
   for (uint64_t i = 0; i < fill.count; ++i) fill.words[i] = gpulane::PatternWord(i);
@@ -72,8 +82,11 @@ void Run(const cuda::FillPattern& fill, uint64_t) {
 void Run(const cuda::RunFma& fma, uint64_t threads) {
   const uint64_t started_ns = GpuNowNs();
   const uint32_t iterations = fma.iterations + (fakes::IsOn(fakes::kMiscompute) ? 1 : 0);
-  for (uint64_t i = 0; i < threads; ++i) fma.results[i] = gpulane::FmaChain(i, iterations);
-  if (fma.stamps.times != nullptr) *fma.stamps.times = {started_ns, GpuNowNs()};
+  for (uint64_t i = 0; i < threads; ++i) {
+    fma.results[i] =
+        gpulane::FmaChain(fma.resume ? fma.results[i] : gpulane::PatternValue(i), iterations);
+  }
+  Stamp(fma.stamps, started_ns);
 }
 
 template <typename Arguments>
@@ -125,6 +138,26 @@ CUresult cuMemFreeHost(void* pointer) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(reinterpret_cast<void*>(address)); }
+
+CUresult cuMemHostRegister(void*, size_t, unsigned) { return CUDA_SUCCESS; }
+CUresult cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned) {
+  *address = reinterpret_cast<CUdeviceptr>(pointer);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                             unsigned flags) {
+  if (flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_NOT_SUPPORTED;
+  return Enqueue(stream, [=] {
+    return static_cast<int32_t>(*reinterpret_cast<volatile uint32_t*>(address) - value) >= 0;
+  });
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
+  return EnqueueWork(stream, [=] { *reinterpret_cast<uint32_t*>(address) = value; });
+}
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return EnqueueWork(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });

@@ -28,6 +28,8 @@ inline constexpr const char* kUnreachable = "unreachable";
 inline constexpr const char* kServerCrashes = "server-crashes";
 // The daemon is driver 535's, which has no get_server_status.
 inline constexpr const char* kOldDaemon = "old-daemon";
+// The driver makes no green contexts.
+inline constexpr const char* kNoGreenContexts = "no-green-contexts";
 // terminate_client fails.
 inline constexpr const char* kTerminateFails = "terminate-fails";
 // Followed by a UUID: that GPU's clients are hit by a fault. The daemon clears it once all are

@@ -19,7 +19,7 @@ extern "C" __global__ void KnownTimesKernel(KnownTimes times) {
   Spin(times.delay_ns);
   cuda::StampStart(times.stamps);
   Spin(times.length_ns);
-  cuda::StampEnd(times.stamps);
+  cuda::StampEnd(times.stamps, /*results_on_host=*/false);
 }
 
 }  // namespace gpulane::testing

@@ -19,10 +19,10 @@ constexpr int kTurns = 3;
 void RunBare(const WorkloadSpec& spec, std::vector<int64_t>& latencies) {
   const cuda::Stream stream = cuda::MakeStream(0);
   const std::unique_ptr<cuda::Workload> workload = cuda::MakeWorkload(spec);
-  workload->Bind(stream.get(), 0);
+  workload->Bind({.stream = stream.get()});
   for (uint64_t job = 0; job < kJobs + 100; ++job) {
     const int64_t start_ns = NowNs();
-    workload->Enqueue({});
+    workload->Enqueue(0, {});
     GPULANE_CUDA(cuStreamSynchronize, stream.get());
     if (job >= 100) latencies.push_back(NowNs() - start_ns);
     while (NowNs() < start_ns + kPeriodNs) {
@@ -32,7 +32,7 @@ void RunBare(const WorkloadSpec& spec, std::vector<int64_t>& latencies) {
 
 void RunMeasured(const cuda::PrimaryContext& context, const WorkloadSpec& spec,
                  std::vector<int64_t>& latencies) {
-  cuda::CudaExecutor executor(context, cuda::MakeWorkload(spec),
+  cuda::CudaExecutor executor(context, Only(cuda::MakeWorkload(spec)),
                               {.queue = 64, .low_latency = true});
   const ScheduleSpec schedule{.arrivals = Arrivals::kPeriodic,
                               .period_ns = kPeriodNs,

@@ -25,10 +25,10 @@ class KnownWorkload : public cuda::Workload {
       : times_(times), hold_ns_(hold_ns), starts_(starts) {}
 
   bool StampsItself() const override { return true; }
-  void Enqueue(const cuda::JobStamps& stamps) override {
+  void Enqueue(uint32_t /*step*/, const cuda::JobStamps& stamps) override {
     times_.start_ns = starts_.emplace_back(NowNs() + hold_ns_);
     times_.stamps = stamps;
-    kernel_.Launch(stream_, 1, 1, times_);
+    kernel_.Launch(bound_.stream, 1, 1, times_);
   }
   void CheckResult() override {}
 
@@ -43,8 +43,9 @@ class KnownWorkload : public cuda::Workload {
 class TimingTest : public ::testing::Test {
  protected:
   Records Run(const KnownTimes& times, uint64_t jobs, bool stamped = true, int64_t hold_ns = 0) {
-    cuda::CudaExecutor executor(context_, std::make_unique<KnownWorkload>(times, hold_ns, starts_),
-                                {.queue = 64, .low_latency = stamped});
+    cuda::CudaExecutor executor(
+        context_, Only<cuda::Workload>(std::make_unique<KnownWorkload>(times, hold_ns, starts_)),
+        {.queue = 64, .low_latency = stamped});
     return RunLoop(executor,
                    {.arrivals = Arrivals::kPeriodic,
                     .period_ns = 2 * kMillisecond,

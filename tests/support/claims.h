@@ -5,7 +5,9 @@
 
 namespace gpulane::testing {
 
-inline Capacity H100() { return {.sms = 132, .memory_bytes = 80ULL << 30, .highest_priority = -5}; }
+inline Capacity H100() {
+  return {.sms = 132, .memory_bytes = 80ULL << 30, .highest_priority = -5, .pool_step = 2};
+}
 
 inline absl::StatusOr<Claim> Ask(bool realtime, const std::string& reserve,
                                  const std::string& limit, const std::string& memory = "",

@@ -24,6 +24,9 @@ class FakeGpus : public Sandbox {
     for (const char* name : {fakes::kHang, fakes::kTerminateFails}) Switch(name, false);
     Sandbox::TearDown();
     for (int gpu = 0; gpu < fakes::kGpus; ++gpu) {
+      for (const std::string gates : {"/run/lock", "/dev/shm"}) {
+        unlink(fmt::format("{}/gpulane-{}-{}.gate", gates, geteuid(), Uuid(gpu)).c_str());
+      }
       for (const std::string locks : {"/run/lock", "/tmp"}) {
         unlink(fmt::format("{}/gpulane-{}.lock", locks, Uuid(gpu)).c_str());
       }

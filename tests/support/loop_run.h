@@ -14,12 +14,21 @@ inline std::vector<abi::JobRecord> RunLoop(Executor& executor, const ScheduleSpe
   const auto channel = std::make_unique<abi::Channel>();
   channel->generation = 1;
   channel->command = abi::Command::kRun;
-  JobLoop loop(*channel, executor, schedule, patience);
+  const auto gate = std::make_unique<abi::Gate>();
+  JobLoop loop(*channel, *gate, executor, schedule, patience);
   loop.Prepare();
   loop.Run();
   std::vector<abi::JobRecord> records;
   channel->records.Drain([&](const abi::JobRecord& record) { records.push_back(record); });
   return records;
+}
+
+// For an executor with one stream.
+template <typename Workload>
+std::vector<std::unique_ptr<Workload>> Only(std::unique_ptr<Workload> workload) {
+  std::vector<std::unique_ptr<Workload>> workloads;
+  workloads.push_back(std::move(workload));
+  return workloads;
 }
 
 // The exact percentile of `value` over the items.

@@ -25,27 +25,38 @@ namespace gpulane {
 namespace {
 
 abi::Channel* signalled_channel = nullptr;
+abi::Lane* signalled_lane = nullptr;
+
+void Drain(int /*signal*/) {
+  signalled_channel->command.store(abi::Command::kDrain);
+  // If the supervisor has died, so has the lane's watchdog.
+  if (signalled_lane != nullptr) signalled_lane->Change(abi::kForcedOpen, 0, NowNs());
+}
 
 // Dying with work in flight could harm other MPS clients, so every catchable end is a drain.
-void DrainOnSignals(abi::Channel& channel) {
+void DrainOnSignals(abi::Channel& channel, abi::Lane* lane) {
   signalled_channel = &channel;
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    std::signal(signal, [](int) { signalled_channel->command.store(abi::Command::kDrain); });
-  }
+  signalled_lane = lane;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, Drain);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != channel.supervisor_pid) raise(SIGTERM);
 }
 
-abi::Phase RunOnHost(abi::Channel& channel, const JobSpec& spec) {
+abi::Lane* LaneOf(const abi::Channel& channel, abi::Gate& gate, const JobSpec& spec) {
+  return spec.realtime() ? nullptr : &gate.lanes.at(channel.gate.slot);
+}
+
+abi::Phase RunOnHost(abi::Channel& channel, abi::Gate& gate, const JobSpec& spec) {
   if (spec.host_memory_bytes > 0) {
     const rlimit limit{spec.host_memory_bytes, spec.host_memory_bytes};
     setrlimit(RLIMIT_DATA, &limit);
   }
-  host::HostExecutor executor(host::MakeWorkload(WithHostDefaults(spec.workload)),
-                              /*spread=*/!spec.realtime());
+  host::HostExecutor executor(
+      host::MakeWorkload(WithHostDefaults(spec.workload)),
+      spec.realtime() ? std::nullopt : std::optional(GatePlace{gate, channel.gate}));
   Place(spec.placement);
   // No spinning: here the CPU is the device that is being shared.
-  JobLoop loop(channel, executor, spec.schedule, {});
+  JobLoop loop(channel, gate, executor, spec.schedule, {});
   loop.Prepare();
   return loop.Run();
 }
@@ -61,19 +72,23 @@ JobLoop::Patience GpuPatience(const JobSpec& spec) {
   return {.spin_before_ns = 20 * kMillisecond, .spin_after_ns = kSecond};
 }
 
-abi::Phase RunOnGpu(abi::Channel& channel, const JobSpec& spec) {
+abi::Phase RunOnGpu(abi::Channel& channel, abi::Gate& gate, const JobSpec& spec) {
   const cuda::PrimaryContext context(cuda::Device::Only(spec.gpu_uuid.data()));
   if (channel.command.load() == abi::Command::kDrain) return abi::Phase::kDrained;
-  cuda::CudaExecutor executor(context,
-                              cuda::MakeWorkload(WithGpuDefaults(spec.workload, spec.device_sms)),
-                              {.queue = spec.schedule.queue, .low_latency = spec.realtime()});
-  JobLoop loop(channel, executor, spec.schedule, GpuPatience(spec));
+  std::vector<std::unique_ptr<cuda::Workload>> workloads(spec.streams);
+  for (auto& workload : workloads)
+    workload = cuda::MakeWorkload(WithGpuDefaults(spec.workload, spec.device_sms));
+  cuda::CudaExecutor executor(context, std::move(workloads),
+                              {.queue = spec.schedule.queue,
+                               .low_latency = spec.realtime(),
+                               .lane = LaneOf(channel, gate, spec)});
+  JobLoop loop(channel, gate, executor, spec.schedule, GpuPatience(spec));
   loop.Prepare();
   Place(spec.placement);
   return loop.Run();
 }
 #else
-abi::Phase RunOnGpu(abi::Channel& /*channel*/, const JobSpec& /*spec*/) {
+abi::Phase RunOnGpu(abi::Channel& /*channel*/, abi::Gate& /*gate*/, const JobSpec& /*spec*/) {
   throw JobError("this gpuworker was built without CUDA; install the toolkit and build again");
 }
 #endif
@@ -85,18 +100,20 @@ abi::Phase Fail(abi::Channel& channel, std::string_view cause) {
 
 int Main() {
   const abi::Mapping<abi::Channel> channel = abi::Map<abi::Channel>(abi::kChannelFd);
+  const abi::Mapping<abi::Gate> gate = abi::Map<abi::Gate>(abi::kGateFd);
   std::array<JobSpec, 2> specs;  // Room for more than one, so that a longer spec is noticed.
-  if (!channel || channel->magic != abi::kChannelMagic ||
+  if (!channel || !gate || channel->magic != abi::kChannelMagic ||
       channel->version != abi::kChannelVersion ||
       read(STDIN_FILENO, specs.data(), sizeof specs) != sizeof(JobSpec)) {
     std::fputs("gpulane-job: only a gpuworker of the same version can start this\n", stderr);
     return 2;
   }
   const JobSpec& spec = specs[0];
-  DrainOnSignals(*channel);
+  DrainOnSignals(*channel, LaneOf(*channel, *gate, spec));
   abi::Phase end = abi::Phase::kFailed;
   try {
-    end = spec.gpu_uuid[0] == '\0' ? RunOnHost(*channel, spec) : RunOnGpu(*channel, spec);
+    end = spec.gpu_uuid[0] == '\0' ? RunOnHost(*channel, *gate, spec)
+                                   : RunOnGpu(*channel, *gate, spec);
   } catch (const std::bad_alloc&) {
     end = Fail(*channel, "memory is short; raise --memory, or shrink the workload");
   } catch (const std::exception& error) {

@@ -16,6 +16,7 @@ struct JobSpec {
   ScheduleSpec schedule;
   Placement placement;
   std::array<char, 48> gpu_uuid = {};  // Empty for the host device.
+  uint32_t streams = 1;
   uint32_t device_sms = 0;
   uint64_t host_memory_bytes = 0;  // The host device's memory limit; 0 for none.
 

@@ -25,8 +25,9 @@ class Executor {
 
   virtual ~Executor() = default;
 
-  // These three need an empty queue, and may be slow.
-  virtual void Apply(const abi::Settings& settings) = 0;
+  // These three need an empty queue, and may be slow. Apply returns how many jobs should now run
+  // unrecorded, so that no later one pays for loading.
+  virtual uint32_t Apply(const abi::Settings& settings) = 0;
   virtual Facts Measure() = 0;
   // Throws unless the latest result is right, then spoils it so that it cannot pass twice.
   virtual void CheckResult() = 0;
@@ -38,6 +39,9 @@ class Executor {
   // Background work, such as reading the device's clock; it starts only if `quiet` or overdue.
   // Returns true while it gains from being called again at once.
   virtual bool Tend(int64_t now_ns, bool quiet) = 0;
+
+  // The longest that recent work has run between two places where it can wait on the gate.
+  virtual int64_t SpanNs() const = 0;
 };
 
 }  // namespace gpulane

@@ -24,12 +24,14 @@ void Sleep(int64_t ns) {
 
 }  // namespace
 
-JobLoop::JobLoop(abi::Channel& channel, Executor& executor, const ScheduleSpec& spec,
-                 Patience patience)
+JobLoop::JobLoop(abi::Channel& channel, abi::Gate& gate, Executor& executor,
+                 const ScheduleSpec& spec, Patience patience)
     : channel_(channel),
       executor_(executor),
       spec_(spec),
       patience_(patience),
+      place_{gate, channel.gate},
+      holder_(gate, channel.gate),
       queue_(spec.queue) {}
 
 bool JobLoop::SettingsChanged() const {
@@ -39,8 +41,13 @@ bool JobLoop::SettingsChanged() const {
 
 void JobLoop::TakeUpSettings() {
   const uint64_t generation = channel_.generation.load(std::memory_order_acquire);
-  executor_.Apply(channel_.settings);
-  RunOneUnrecorded();
+  const abi::Settings settings = channel_.settings;
+  if (!bulk()) {
+    holder_.Hold(NowNs(), GateHolder::kNever);
+    holder_.SetRole({.kernels = settings.gate_kernels, .copies = settings.gate_copies});
+    notice_ = settings.notice;
+  }
+  for (uint32_t jobs = executor_.Apply(settings); jobs > 0; --jobs) RunOneUnrecorded();
   const Executor::Facts facts = executor_.Measure();
   channel_.sms.store(facts.sms, std::memory_order_relaxed);
   channel_.mps.store(facts.mps ? 1 : 0, std::memory_order_relaxed);
@@ -49,8 +56,25 @@ void JobLoop::TakeUpSettings() {
 
 void JobLoop::RunOneUnrecorded() {
   executor_.Submit();
-  while (!executor_.Poll()) {
+  std::optional<Executor::Completion> done;
+  while (!(done = executor_.Poll())) {
+    if (bulk()) place_.ExpireLeases(NowNs());
     if (!executor_.Tend(NowNs(), /*quiet=*/true)) Sleep(kLongestNapNs);
+  }
+  Learn(*done);
+}
+
+void JobLoop::Learn(const Executor::Completion& done) {
+  last_run_ns_ = done.finished_ns - done.started_ns;
+  if (bulk()) {
+    channel_.span_ns.store(executor_.SpanNs(), std::memory_order_relaxed);
+    place_.facts().span_ns.store(executor_.SpanNs());
+    return;
+  }
+  holder_.NoteProgress();
+  const int64_t shortest_ns = channel_.shortest_run_ns.load(std::memory_order_relaxed);
+  if (shortest_ns == 0 || last_run_ns_ < shortest_ns) {
+    channel_.shortest_run_ns.store(std::max<int64_t>(last_run_ns_, 1), std::memory_order_relaxed);
   }
 }
 
@@ -73,7 +97,7 @@ abi::Phase JobLoop::Run() {
   const int64_t start_ns = NowNs();
   Schedule schedule(spec_, channel_.progress, start_ns);
   // What came due while no job process was there.
-  if (schedule.open_loop()) DropDue(schedule, start_ns - 1);
+  if (!bulk()) DropDue(schedule, start_ns - 1);
   channel_.phase.store(abi::Phase::kRunning, std::memory_order_release);
 
   while (true) {
@@ -89,6 +113,7 @@ abi::Phase JobLoop::Run() {
     }
     Rest(schedule, NowNs());
   }
+  if (!bulk()) holder_.Hold(NowNs(), GateHolder::kNever);
   if (ended_ > 0) executor_.CheckResult();
   return schedule.Ended(NowNs()) ? abi::Phase::kDone : abi::Phase::kDrained;
 }
@@ -96,11 +121,12 @@ abi::Phase JobLoop::Run() {
 void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
   while (in_flight() < queue_.size() && schedule.HasDue(now_ns)) {
     const Schedule::Job job = schedule.Take(now_ns);
+    if (!bulk()) holder_.Hold(now_ns, now_ns);
     queue_[submitted_++ % queue_.size()] = {job, NowNs()};
     if (job.counted) channel_.progress.in_flight.fetch_add(1, std::memory_order_relaxed);
     executor_.Submit();
   }
-  if (schedule.open_loop()) DropDue(schedule, now_ns);
+  if (!bulk()) DropDue(schedule, now_ns);
 }
 
 void JobLoop::DropDue(Schedule& schedule, int64_t now_ns) {
@@ -117,7 +143,7 @@ bool JobLoop::Collect() {
   const std::optional<Executor::Completion> done = executor_.Poll();
   if (!done) return false;
   const InFlight& oldest = queue_[ended_++ % queue_.size()];
-  last_run_ns_ = done->finished_ns - done->started_ns;
+  Learn(*done);
   if (!oldest.job.counted) return true;
   // The true times lie between submission and observation, so clamping only lessens the error.
   const int64_t started_ns = std::clamp(done->started_ns, oldest.submitted_ns, done->observed_ns);
@@ -134,10 +160,19 @@ bool JobLoop::Collect() {
 }
 
 void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
-  const int64_t until_due_ns = schedule.NextDueNs(now_ns) - now_ns;
-  const bool quiet = !schedule.open_loop() || (in_flight() == 0 && until_due_ns > kQuietNs);
+  int64_t sleep_ns = kLongestNapNs;
+  bool quiet = true;
+  if (bulk()) {
+    // The supervisor does this too, but it may have been stopped.
+    place_.ExpireLeases(now_ns);
+  } else {
+    const int64_t due_ns = schedule.NextDueNs(now_ns);
+    const int64_t announced_ns = notice_ ? due_ns : GateHolder::kNever;
+    const int64_t close_ns = holder_.Hold(now_ns, in_flight() > 0 ? now_ns : announced_ns);
+    sleep_ns = std::min(due_ns, close_ns) - now_ns - patience_.spin_before_ns;
+    quiet = in_flight() == 0 && due_ns - now_ns > kQuietNs;
+  }
   if (executor_.Tend(now_ns, quiet)) return;
-  int64_t sleep_ns = schedule.open_loop() ? until_due_ns - patience_.spin_before_ns : kLongestNapNs;
   if (in_flight() > 0) {
     const int64_t waited_ns = now_ns - queue_[ended_ % queue_.size()].submitted_ns;
     if (waited_ns < patience_.spin_after_ns) return;

@@ -5,12 +5,14 @@
 
 #include "common/abi/channel.h"
 #include "worker/runtime/executor.h"
+#include "worker/runtime/gate_holder.h"
+#include "worker/runtime/gate_place.h"
 #include "worker/runtime/schedule.h"
 
 namespace gpulane {
 
 // The one thread of a built-in worker: submits jobs when they are due, without waiting for earlier
-// ones, and writes a record as each ends.
+// ones, holds the gate for them, and writes a record as each ends.
 class JobLoop {
  public:
   // How much CPU to spend on being punctual.
@@ -21,7 +23,8 @@ class JobLoop {
     int64_t spin_after_ns = 0;
   };
 
-  JobLoop(abi::Channel& channel, Executor& executor, const ScheduleSpec& spec, Patience patience);
+  JobLoop(abi::Channel& channel, abi::Gate& gate, Executor& executor, const ScheduleSpec& spec,
+          Patience patience);
 
   // Takes up the settings, and runs and checks one job, so that no later one pays for loading.
   void Prepare();
@@ -35,10 +38,12 @@ class JobLoop {
     int64_t submitted_ns = 0;
   };
 
+  bool bulk() const { return spec_.arrivals == Arrivals::kFlatOut; }
   abi::Command command() const { return channel_.command.load(std::memory_order_relaxed); }
   bool SettingsChanged() const;
   void TakeUpSettings();
   void RunOneUnrecorded();
+  void Learn(const Executor::Completion& done);
   bool AwaitStart();
 
   uint64_t in_flight() const { return submitted_ - ended_; }
@@ -51,6 +56,9 @@ class JobLoop {
   Executor& executor_;
   const ScheduleSpec spec_;
   const Patience patience_;
+  const GatePlace place_;
+  GateHolder holder_;  // Has no role for bulk, and then does nothing.
+  bool notice_ = false;
 
   std::vector<InFlight> queue_;  // A ring, indexed by the two counts below.
   uint64_t submitted_ = 0;

@@ -35,7 +35,6 @@ class Schedule {
   // Begins at `now_ns`, unless an earlier job process has begun.
   Schedule(const ScheduleSpec& spec, abi::Progress& progress, int64_t now_ns);
 
-  bool open_loop() const { return spec_.arrivals != Arrivals::kFlatOut; }
   // Flat out, the next job is always due now.
   int64_t NextDueNs(int64_t now_ns) const;
   bool Ended(int64_t now_ns) const;
@@ -43,6 +42,8 @@ class Schedule {
   Job Take(int64_t now_ns);
 
  private:
+  bool open_loop() const { return spec_.arrivals != Arrivals::kFlatOut; }
+
   ScheduleSpec spec_;
   abi::Progress& progress_;
 };

@@ -48,9 +48,12 @@ v1::Orders CoordinatorLink::orders() const {
 void CoordinatorLink::Update(const v1::SyncRequest& state, const JobStats& figures) {
   const std::scoped_lock lock(mutex_);
   unsent_.Merge(figures);
-  if (Equal(state, state_)) return;
+  // The measured times change all the time, and can wait.
+  if (state.state() != state_.state() || state.generation() != state_.generation() ||
+      state.job().pid() != state_.job().pid()) {
+    wake_.Ring();
+  }
   state_ = state;
-  wake_.Ring();
 }
 
 void CoordinatorLink::Loop(const std::stop_token& stop) {

@@ -32,7 +32,7 @@ absl::Status ApplyHostGrant(const v1::Grant& grant, JobSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec) {
+absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec, GateKeeper& gate) {
   UniqueFd file = MemoryFile();
   abi::Mapping<abi::Channel> channel;
   if (ftruncate(file.get(), sizeof(abi::Channel)) == 0)
@@ -41,7 +41,8 @@ absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec) {
   channel->magic = abi::kChannelMagic;
   channel->version = abi::kChannelVersion;
   channel->supervisor_pid = getpid();
-  return JobProcess(spec, std::move(file), std::move(channel));
+  channel->gate = gate.ticket();
+  return JobProcess(spec, gate, std::move(file), std::move(channel));
 }
 
 absl::Status JobProcess::Start(const v1::Orders& orders) {
@@ -50,6 +51,7 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
   channel_->command = abi::Command::kWait;
   channel_->phase = abi::Phase::kStarting;
   channel_->applied_generation = 0;
+  gate_->TakeFigures();  // Of the time without a process.
   WriteSettings(orders);
 
   const UniqueFd input = MemoryFile({reinterpret_cast<const char*>(&spec), sizeof spec});
@@ -57,14 +59,21 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
                                                 .environment = CudaEnvironment(VariablesOf(orders)),
                                                 .descriptors = {{STDIN_FILENO, input.get()},
                                                                 {STDERR_FILENO, STDERR_FILENO},
-                                                                {abi::kChannelFd, file_.get()}}}));
+                                                                {abi::kChannelFd, file_.get()},
+                                                                {abi::kGateFd, gate_->fd()}}}));
   identity_ = DescribeProcess(process().pid()).value_or(ProcessInfo()).identity;
   started_under_ = orders;
   return absl::OkStatus();
 }
 
 void JobProcess::WriteSettings(const v1::Orders& orders) {
-  channel_->settings = {.stream_priority = orders.grant().stream_priority()};
+  const v1::Grant& grant = orders.grant();
+  channel_->settings = {.stream_priority = grant.stream_priority(),
+                        .pool_sms = grant.pool() ? grant.sms() : 0,
+                        .kernel_copy_bytes = grant.kernel_copy_bytes(),
+                        .gate_kernels = grant.gate_kernels(),
+                        .gate_copies = grant.gate_copies(),
+                        .notice = grant.notice()};
   channel_->generation.store(orders.generation(), std::memory_order_release);
 }
 
@@ -100,6 +109,8 @@ void JobProcess::Describe(v1::SyncRequest& state) const {
   if (state.generation() == 0) return;
   state.mutable_measured()->set_sms(channel_->sms.load(std::memory_order_relaxed));
   state.mutable_measured()->set_mps(channel_->mps.load(std::memory_order_relaxed) != 0);
+  state.mutable_measured()->set_span_us(static_cast<double>(channel_->span_ns.load()) / 1e3);
+  state.mutable_measured()->set_run_us(static_cast<double>(channel_->shortest_run_ns.load()) / 1e3);
 }
 
 std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
@@ -109,8 +120,12 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
     folder.Add(record, channel_->progress.measure_from_ns.load(std::memory_order_relaxed));
   });
   folder.AddLost(channel_->records.TakeLost());
+  const GateKeeper::Figures gated = gate_->TakeFigures();
+  if (channel_->progress.counted.load() > 0) folder.AddGated(gated.gated_ns, gated.expired_holds);
+  gate_->SetDraining(channel_->command.load() == abi::Command::kDrain && !exit);
   if (!exit) return std::nullopt;
 
+  gate_->JobEnded();
   child_.reset();
   folder.EndProcess(
       std::min<uint64_t>(channel_->progress.in_flight.exchange(0), spec_.schedule.queue));

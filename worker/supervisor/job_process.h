@@ -8,6 +8,7 @@
 #include "common/child_process.h"
 #include "gpulane/v1/session.pb.h"
 #include "worker/job/job_spec.h"
+#include "worker/supervisor/gate_keeper.h"
 #include "worker/supervisor/record_folder.h"
 
 namespace gpulane {
@@ -20,7 +21,8 @@ class JobProcess {
     std::string failure;  // With kFailed.
   };
 
-  static absl::StatusOr<JobProcess> Create(const JobSpec& spec);
+  // The keeper must outlive it.
+  static absl::StatusOr<JobProcess> Create(const JobSpec& spec, GateKeeper& gate);
 
   bool exists() const { return child_.has_value(); }
   absl::Status Start(const v1::Orders& orders);
@@ -43,12 +45,14 @@ class JobProcess {
   std::optional<End> Collect(RecordFolder& folder);
 
  private:
-  JobProcess(const JobSpec& spec, UniqueFd file, abi::Mapping<abi::Channel> channel)
-      : spec_(spec), file_(std::move(file)), channel_(std::move(channel)) {}
+  JobProcess(const JobSpec& spec, GateKeeper& gate, UniqueFd file,
+             abi::Mapping<abi::Channel> channel)
+      : spec_(spec), gate_(&gate), file_(std::move(file)), channel_(std::move(channel)) {}
 
   void WriteSettings(const v1::Orders& orders);
 
   JobSpec spec_;
+  GateKeeper* gate_;
   UniqueFd file_;
   abi::Mapping<abi::Channel> channel_;
   std::optional<ChildProcess> child_;

@@ -56,12 +56,6 @@ absl::StatusOr<uint64_t> ParseTransfer(const std::string& text) {
   return bytes;
 }
 
-absl::StatusOr<double> ParseFraction(const std::string& text) {
-  ASSIGN_OR_RETURN(const Share share, ParseShare(text));
-  if (share.unit != Share::Unit::kPercent) return Invalid("\"{}\" is not a percentage", text);
-  return share.amount / 100;
-}
-
 void AddShareFlags(const Flags& flags, v1::Request& request) {
   flags.AddText("--device", "GPU", "Index, UUID or PCI address (default: the one with most room)",
                 *request.mutable_device());
@@ -73,7 +67,27 @@ void AddShareFlags(const Flags& flags, v1::Request& request) {
                   *request.mutable_memory(), Spelled(ParseBytes));
 }
 
-void AddWorkloadFlags(const Flags& flags, WorkloadSpec& workload) {
+void AddProtectionFlags(const Flags& flags, WorkerOptions& options) {
+  v1::Request& request = *options.join.mutable_request();
+  flags.Add("--gate", "MODE", "Pause bulk for each job: auto (default; where it helps), on or off",
+            [&request](const std::string& text) -> absl::Status {
+              ASSIGN_OR_RETURN(const size_t mode, ParseChoice(text, {"auto", "on", "off"}));
+              request.set_gate(static_cast<v1::GateMode>(mode));
+              return absl::OkStatus();
+            });
+  flags.AddParsed("--notice", "MODE",
+                  "Close it ahead of the due time: auto (if periodic), on or off", options.notice,
+                  Choice({"auto", "on", "off"}));
+  flags.Add("--rank", "N", "Among realtime workers, 1 (default) goes first, then 2, ...",
+            [&request](const std::string& text) -> absl::Status {
+              ASSIGN_OR_RETURN(const uint64_t rank, ParseCount(text, 1, 99));
+              request.set_rank(rank);
+              return absl::OkStatus();
+            });
+}
+
+void AddWorkloadFlags(const Flags& flags, JobSpec& job) {
+  WorkloadSpec& workload = job.workload;
   flags.AddParsed("--workload", "NAME",
                   "small (default for realtime), wide, fma, gemm (for bulk), membw or copy",
                   workload.kind, Choice({kWorkloadNames.begin(), kWorkloadNames.end()}));
@@ -87,6 +101,14 @@ void AddWorkloadFlags(const Flags& flags, WorkloadSpec& workload) {
                   Count(1, 65'536));
   flags.AddParsed("--bytes", "SIZE", "Bytes moved by a job (membw, copy; default 256M)",
                   workload.bytes, ParseTransfer);
+  flags.AddParsed("--copy-in", "SIZE", "Copy this from the host before each job (realtime)",
+                  workload.copy_in_bytes, ParseTransfer);
+  flags.AddParsed("--copy-out", "SIZE", "Copy this to the host after each job (realtime)",
+                  workload.copy_out_bytes, ParseTransfer);
+  flags.AddParsed("--slice", "N", "Cut each job into N shorter kernels or copies (bulk)",
+                  workload.slices, Count(1, 256));
+  flags.AddParsed("--streams", "N", "Run jobs on N streams, each with its own buffers (bulk)",
+                  job.streams, Count(1, 16));
 }
 
 void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
@@ -111,7 +133,8 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
                   ParsePositiveTimeNs);
   flags.AddParsed("--jobs", "N", "End when this many have been due after warm-up", schedule.jobs,
                   Count(1, uint64_t{1} << 60));
-  flags.AddParsed("--queue", "N", "Most jobs in flight (default 64, then it drops; bulk: 2)",
+  flags.AddParsed("--queue", "N",
+                  "Most jobs in flight (default 64, then it drops; bulk: 2 a stream)",
                   schedule.queue, Count(1, 256));
   flags.AddParsed("--grace", "TIME", "Terminate a job that takes longer to drain (default 10s)",
                   options.grace_ns, ParsePositiveTimeNs);
@@ -145,6 +168,12 @@ absl::Status CompleteRealtime(const Flags& flags, WorkerOptions& options) {
   if (schedule.period_ns < kShortestPeriodNs || schedule.period_ns > kLongestPeriodNs) {
     return Invalid("--period must be from 10us (100kHz) to 24h");
   }
+  // Random arrivals stand for requests that nobody can foresee, unless the user says otherwise.
+  options.join.mutable_job()->set_due_times_known(options.notice == WorkerOptions::Switch::kAuto
+                                                      ? schedule.arrivals == Arrivals::kPeriodic
+                                                      : options.notice ==
+                                                            WorkerOptions::Switch::kOn);
+  options.join.mutable_job()->set_period_ns(schedule.period_ns);
   return RefuseUnless(schedule.arrivals == Arrivals::kJittered, flags, {"--jitter"},
                       "--arrivals jittered");
 }
@@ -162,7 +191,8 @@ void AddWorkerFlags(const Flags& flags, WorkerOptions& options) {
                 *options.join.mutable_name());
   flags.Group("").AddText("--experiment", "TOKEN", "", *options.join.mutable_experiment());
   AddShareFlags(flags.Group("Share of the GPU"), *options.join.mutable_request());
-  AddWorkloadFlags(flags.Group("Workload"), options.job.workload);
+  AddWorkloadFlags(flags.Group("Workload"), options.job);
+  AddProtectionFlags(flags.Group("Protection (realtime)"), options);
   AddArrivalFlags(flags.Group("Arrivals (realtime)"), options);
   AddRunFlags(flags.Group("Running"), options);
 }
@@ -177,9 +207,11 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   options.join.set_grace_ms(options.grace_ns / kMillisecond);
   options.join.set_workload(kWorkloadNames.at(static_cast<size_t>(workload.kind)));
 
-  RETURN_IF_ERROR(RefuseUnless(
-      realtime, flags, {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline"},
-      "--class realtime"));
+  RETURN_IF_ERROR(
+      RefuseUnless(realtime, flags,
+                   {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline",
+                    "--gate", "--notice", "--rank", "--copy-in", "--copy-out"},
+                   "--class realtime"));
   RETURN_IF_ERROR(RefuseUnless(workload.RunsFmaKernel(), flags,
                                {"--blocks", "--threads", "--iterations"},
                                "--workload small, wide or fma"));
@@ -187,7 +219,13 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
       RefuseUnless(workload.kind == WorkloadKind::kGemm, flags, {"--matrix"}, "--workload gemm"));
   RETURN_IF_ERROR(
       RefuseUnless(workload.MovesBytes(), flags, {"--bytes"}, "--workload membw or copy"));
-  return realtime ? CompleteRealtime(flags, options) : absl::OkStatus();
+  RETURN_IF_ERROR(RefuseUnless(!realtime, flags, {"--slice", "--streams"}, "--class bulk"));
+
+  options.join.mutable_job()->set_warps(WarpsOf(workload));
+  options.join.mutable_job()->set_copy_bytes(CopyBytesOf(workload));
+  if (realtime) return CompleteRealtime(flags, options);
+  if (!flags.Given("--queue")) options.job.schedule.queue = 2 * options.job.streams;
+  return absl::OkStatus();
 }
 
 }  // namespace gpulane

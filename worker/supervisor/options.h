@@ -15,6 +15,7 @@ struct WorkerOptions {
   JobSpec job;
   int64_t deadline_ns = 0;  // 0 for bulk, which has none.
   int64_t grace_ns = 10 * kSecond;
+  enum class Switch { kAuto, kOn, kOff } notice = Switch::kAuto;
   bool json = false;
   bool check_only = false;
 };

@@ -16,6 +16,10 @@ class RecordFolder {
   // `measure_from_ns` is the end of warm-up.
   void Add(const abi::JobRecord& record, int64_t measure_from_ns);
   void AddLost(uint64_t records) { interval_.lost_records += records; }
+  void AddGated(uint64_t ns, uint64_t expired_holds) {
+    interval_.gated_ns += ns;
+    interval_.expired_holds += expired_holds;
+  }
   // The job process has ended, with this many jobs still in flight.
   void EndProcess(uint64_t unfinished);
 

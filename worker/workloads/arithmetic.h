@@ -33,9 +33,8 @@ GPULANE_EVERYWHERE uint16_t PatternBf16(uint64_t index) {
 }
 
 // Dependent fused multiply-adds, which round alike on every processor. The factor is so near 1
-// that the result still depends on the thread and on the number of iterations.
-GPULANE_EVERYWHERE float FmaChain(uint64_t thread, uint32_t iterations) {
-  float x = PatternValue(thread);
+// that the result still depends on `x` and on the number of iterations.
+GPULANE_EVERYWHERE float FmaChain(float x, uint32_t iterations) {
 #ifdef __CUDA_ARCH__
 #pragma unroll 128
 #endif

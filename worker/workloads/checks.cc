@@ -26,7 +26,7 @@ template <typename Value>
 
 void CheckFma(std::span<const float> results, uint32_t iterations) {
   const auto check = [&](uint64_t thread) {
-    const float expected = FmaChain(thread, iterations);
+    const float expected = FmaChain(PatternValue(thread), iterations);
     if (results[thread] != expected) Wrong(thread, results[thread], expected);
   };
   const auto unwritten = std::ranges::find_if(results, [](float x) { return std::isnan(x); });

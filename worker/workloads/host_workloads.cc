@@ -20,7 +20,9 @@ class Fma : public Workload {
   explicit Fma(const WorkloadSpec& spec) : iterations_(spec.iterations), results_(spec.blocks) {}
 
   uint32_t blocks() const override { return results_.size(); }
-  void RunBlock(uint32_t block) override { results_[block] = FmaChain(block, iterations_); }
+  void RunBlock(uint32_t block) override {
+    results_[block] = FmaChain(PatternValue(block), iterations_);
+  }
   void CheckResult() override {
     CheckFma(results_, iterations_);
     Spoil(results_);

@@ -1,5 +1,7 @@
 #include "worker/workloads/spec.h"
 
+#include <algorithm>
+
 namespace gpulane {
 namespace {
 
@@ -33,6 +35,27 @@ WorkloadSpec WithGpuDefaults(WorkloadSpec spec, uint32_t device_sms) {
 
 WorkloadSpec WithHostDefaults(WorkloadSpec spec) {
   return Filled(spec, {.wave_blocks = 8, .matrix = 192, .bytes = 16 << 20});
+}
+
+uint64_t WarpsOf(const WorkloadSpec& spec) {
+  if (spec.kind == WorkloadKind::kCopy) return 0;
+  if (!spec.RunsFmaKernel()) return UINT32_MAX;
+  constexpr uint32_t kMoreSmsThanAnyGpu = 4096;
+  const WorkloadSpec sized = WithGpuDefaults(spec, kMoreSmsThanAnyGpu);
+  return uint64_t{sized.blocks} * ((sized.threads + 31) / 32);
+}
+
+uint64_t CopyBytesOf(const WorkloadSpec& spec) {
+  const uint64_t own = spec.kind == WorkloadKind::kCopy ? WithGpuDefaults(spec, 1).bytes : 0;
+  return std::max({own, spec.copy_in_bytes, spec.copy_out_bytes});
+}
+
+Stretch PartOf(uint64_t total, uint32_t parts, uint32_t index, uint64_t unit) {
+  const uint64_t units = (total + unit - 1) / unit;
+  const auto boundary = [&](uint64_t part) {
+    return std::min(total, (units * part + parts - 1) / parts * unit);
+  };
+  return {boundary(index), boundary(index + 1) - boundary(index)};
 }
 
 }  // namespace gpulane

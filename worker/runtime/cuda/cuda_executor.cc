@@ -1,6 +1,7 @@
 #include "worker/runtime/cuda/cuda_executor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/abi/clock.h"
 
@@ -11,66 +12,116 @@ namespace {
 
 // A kernel that has failed never stamps its end, so ask the driver after this long without one.
 constexpr int64_t kHealthCheckNs = 20 * kMillisecond;
+// A wait costs a few microseconds even at an open gate.
+constexpr int64_t kWaitSpacingNs = 400 * kMicrosecond;
 
 }  // namespace
 
-CudaExecutor::CudaExecutor(const PrimaryContext& context, std::unique_ptr<Workload> workload,
-                           Options options)
+CudaExecutor::Queues::Queues(const CudaExecutor& executor, const abi::Settings& settings)
+    : pool(settings.pool_sms == 0 ? nullptr
+                                  : std::make_unique<Pool>(executor.context_, settings.pool_sms)),
+      clock(executor.context_.device(), executor.clock_module_,
+            executor.stamped_ ? GpuClock::Source::kGlobalTimer : GpuClock::Source::kEvents,
+            settings.stream_priority),
+      events(executor.stamped_ ? 0 : executor.options_.queue) {
+  while (streams.size() < executor.tracks_.size())
+    streams.push_back(MakeStream(settings.stream_priority));
+}
+
+CudaExecutor::CudaExecutor(const PrimaryContext& context,
+                           std::vector<std::unique_ptr<Workload>> workloads, Options options)
     : context_(context),
       options_(options),
-      stamped_(options.low_latency && workload->StampsItself()),
+      stamped_(options.low_latency && workloads.size() == 1 && workloads[0]->StampsItself()),
       clock_module_(gpulane_clock_kernels),
       stamps_(MakeMappedArray<StampPair>(options.queue)),
       blocks_done_(MakeDeviceArray<uint32_t>(1)),
-      workload_(std::move(workload)) {}
-
-CudaExecutor::~CudaExecutor() {
-  if (stream_) Api().cuStreamSynchronize(stream_.get());
+      pacer_(kWaitSpacingNs) {
+  for (std::unique_ptr<Workload>& workload : workloads) tracks_.push_back({std::move(workload)});
+  GPULANE_CUDA(cuMemsetD8Async, DeviceAddress(blocks_done_.get()), 0, sizeof(uint32_t), nullptr);
+  GPULANE_CUDA(cuStreamSynchronize, nullptr);
 }
 
-void CudaExecutor::Apply(const abi::Settings& settings) {
-  if (stream_) GPULANE_CUDA(cuStreamSynchronize, stream_.get());
-  Stream stream = MakeStream(settings.stream_priority);
-  workload_->Bind(stream.get(), Measure().sms);
-  stream_ = std::move(stream);
-  GPULANE_CUDA(cuMemsetD8Async, DeviceAddress(blocks_done_.get()), 0, sizeof(uint32_t),
-               stream_.get());
-  events_.clear();
-  while (!stamped_ && events_.size() < options_.queue)
-    events_.push_back({MakeEvent(), MakeEvent()});
-  clock_.emplace(context_.device(), clock_module_,
-                 stamped_ ? GpuClock::Source::kGlobalTimer : GpuClock::Source::kEvents,
-                 settings.stream_priority);
+CudaExecutor::~CudaExecutor() { Unbind(); }
+
+void CudaExecutor::Unbind() {
+  if (!queues_) return;
+  for (const Stream& stream : queues_->streams) Api().cuStreamSynchronize(stream.get());
+  for (Track& track : tracks_) track.workload->Bind({});
+  queues_.reset();
+}
+
+uint32_t CudaExecutor::Apply(const abi::Settings& settings) {
+  const bool rebuild = !queues_ || settings.pool_sms != settings_.pool_sms ||
+                       settings.stream_priority != settings_.stream_priority;
+  const bool new_work = rebuild || settings.kernel_copy_bytes != settings_.kernel_copy_bytes;
+  settings_ = settings;
+  if (rebuild) Unbind();
+  const bool gated = options_.lane != nullptr && settings.gated();
+  if (gated && !lane_page_) {
+    // Pinned memory goes with the primary context, which outlasts any pool.
+    const PrimaryContext::Visit visit(context_);
+    lane_page_.emplace(options_.lane->word_address());
+  }
+  if (rebuild) queues_.emplace(*this, settings);
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    tracks_[i].workload->Bind({.stream = StreamOf(i),
+                               .sms = Measure().sms,
+                               .kernel_copy_bytes = settings.kernel_copy_bytes,
+                               .gated = gated});
+  }
+  return new_work ? tracks_.size() : 0;
 }
 
 Executor::Facts CudaExecutor::Measure() {
-  return {.sms = context_.device().Sms(), .mps = context_.device().UnderMps()};
+  return {.sms = queues_->pool ? queues_->pool->sms() : context_.device().Sms(),
+          .mps = context_.device().UnderMps()};
 }
 
 void CudaExecutor::CheckResult() {
-  GPULANE_CUDA(cuStreamSynchronize, stream_.get());
-  workload_->CheckResult();
-}
-
-void CudaExecutor::Submit() {
-  const size_t slot = submitted_ % options_.queue;
-  if (submitted_++ == ended_) next_health_check_ns_ = 0;
-  if (stamped_) {
-    stamps_[slot].Clear();
-    workload_->Enqueue({.times = &stamps_[slot], .blocks_done = blocks_done_.get()});
-  } else {
-    GPULANE_CUDA(cuEventRecord, events_[slot].start.get(), stream_.get());
-    workload_->Enqueue({});
-    GPULANE_CUDA(cuEventRecord, events_[slot].end.get(), stream_.get());
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    GPULANE_CUDA(cuStreamSynchronize, StreamOf(i));
+    if (std::exchange(tracks_[i].unchecked, false)) tracks_[i].workload->CheckResult();
   }
 }
 
+void CudaExecutor::Submit() {
+  const uint64_t job = submitted_++;
+  const size_t slot = job % options_.queue;
+  Track& track = tracks_[job % tracks_.size()];
+  track.unchecked = true;
+  if (!stamped_) {
+    EnqueueTimedByEvents(track, StreamOf(job), queues_->events[slot]);
+    return;
+  }
+  if (job == ended_) next_health_check_ns_ = 0;
+  stamps_[slot].Clear();
+  track.workload->Enqueue(
+      0, {.start = &stamps_[slot], .end = &stamps_[slot], .blocks_done = blocks_done_.get()});
+}
+
+void CudaExecutor::EnqueueTimedByEvents(Track& track, CUstream stream, const JobEvents& events) {
+  const uint32_t steps = track.workload->steps();
+  for (uint32_t step = 0; step < steps; ++step) {
+    if (lane_page_ && settings_.gated() && track.steps_until_wait-- == 0) {
+      GPULANE_CUDA(cuStreamWaitValue32, stream, lane_page_->address(), abi::kPassValue,
+                   CU_STREAM_WAIT_VALUE_GEQ);
+      track.steps_until_wait = pacer_.stride() - 1;
+    }
+    if (step == 0) GPULANE_CUDA(cuEventRecord, events.start.get(), stream);
+    track.workload->Enqueue(step, {});
+    // The whole job may include time at the gate; its first step never does.
+    if (step == 0 && steps > 1) GPULANE_CUDA(cuEventRecord, events.first_step_end.get(), stream);
+  }
+  GPULANE_CUDA(cuEventRecord, events.end.get(), stream);
+}
+
 bool CudaExecutor::OldestHasEnded(size_t slot) {
-  if (!stamped_) return Ended(Api().cuEventQuery(events_[slot].end.get()), "a job");
+  if (!stamped_) return Ended(Api().cuEventQuery(queues_->events[slot].end.get()), "a job");
   if (stamps_[slot].Filled()) return true;
   const int64_t now_ns = NowNs();
   if (now_ns >= next_health_check_ns_) {
-    if (next_health_check_ns_ != 0) Ended(Api().cuStreamQuery(stream_.get()), "a job");
+    if (next_health_check_ns_ != 0) Ended(Api().cuStreamQuery(StreamOf(ended_)), "a job");
     next_health_check_ns_ = now_ns + kHealthCheckNs;
   }
   return false;
@@ -80,11 +131,21 @@ std::optional<Executor::Completion> CudaExecutor::Poll() {
   const size_t slot = ended_ % options_.queue;
   if (!OldestHasEnded(slot)) return std::nullopt;
   const int64_t observed_ns = NowNs();
+  const GpuClock& clock = queues_->clock;
+  ClockMap::HostTime started;
+  ClockMap::HostTime finished;
+  if (stamped_) {
+    started = clock.ToHost(stamps_[slot].first);
+    finished = clock.ToHost(stamps_[slot].second);
+  } else {
+    const JobEvents& events = queues_->events[slot];
+    started = clock.ToHost(events.start.get());
+    finished = clock.ToHost(events.end.get());
+    const bool one_step = tracks_[ended_ % tracks_.size()].workload->steps() == 1;
+    pacer_.AddStep((one_step ? finished : clock.ToHost(events.first_step_end.get())).ns -
+                   started.ns);
+  }
   ++ended_;
-  const ClockMap::HostTime started =
-      stamped_ ? clock_->ToHost(stamps_[slot].first) : clock_->ToHost(events_[slot].start.get());
-  const ClockMap::HostTime finished =
-      stamped_ ? clock_->ToHost(stamps_[slot].second) : clock_->ToHost(events_[slot].end.get());
   return Completion{.started_ns = started.ns,
                     .finished_ns = finished.ns,
                     .observed_ns = observed_ns,

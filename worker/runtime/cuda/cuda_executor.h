@@ -6,38 +6,64 @@
 
 #include "worker/runtime/cuda/device.h"
 #include "worker/runtime/cuda/gpu_clock.h"
+#include "worker/runtime/cuda/pool.h"
 #include "worker/runtime/cuda/resources.h"
 #include "worker/runtime/cuda/workload.h"
 #include "worker/runtime/executor.h"
+#include "worker/runtime/wait_pacer.h"
 
 namespace gpulane::cuda {
 
-// Runs a workload on a CUDA stream, and takes each job's start and end from the GPU.
+// Runs jobs on CUDA streams, in turn, and takes each job's start and end from the GPU.
 class CudaExecutor : public Executor {
  public:
   struct Options {
     uint32_t queue = 1;  // The most jobs in flight.
     // Let a kernel that can stamp itself do so, which is quicker than events.
     bool low_latency = false;
+    // What a bulk worker waits on. It must outlive the executor.
+    abi::Lane* lane = nullptr;
   };
 
-  // The context must outlive this object.
-  CudaExecutor(const PrimaryContext& context, std::unique_ptr<Workload> workload, Options options);
+  // Each workload gets a stream. The context must outlive this object.
+  CudaExecutor(const PrimaryContext& context, std::vector<std::unique_ptr<Workload>> workloads,
+               Options options);
   ~CudaExecutor() override;
 
-  void Apply(const abi::Settings& settings) override;
+  uint32_t Apply(const abi::Settings& settings) override;
   Facts Measure() override;
   void CheckResult() override;
   void Submit() override;
   std::optional<Completion> Poll() override;
-  bool Tend(int64_t now_ns, bool quiet) override { return clock_->Tend(now_ns, quiet); }
+  bool Tend(int64_t now_ns, bool quiet) override { return queues_->clock.Tend(now_ns, quiet); }
+  int64_t SpanNs() const override { return pacer_.span_ns(); }
 
  private:
-  struct EventPair {
-    Event start;
-    Event end;
+  struct Track {
+    std::unique_ptr<Workload> workload;
+    uint32_t steps_until_wait = 0;
+    bool unchecked = false;  // Whether a job has run since the last check.
   };
 
+  struct JobEvents {
+    Event start = MakeEvent();
+    Event first_step_end = MakeEvent();
+    Event end = MakeEvent();
+  };
+
+  // All that belongs to one context and one priority.
+  struct Queues {
+    Queues(const CudaExecutor& executor, const abi::Settings& settings);
+
+    std::unique_ptr<Pool> pool;
+    GpuClock clock;
+    std::vector<Stream> streams;
+    std::vector<JobEvents> events;
+  };
+
+  CUstream StreamOf(uint64_t job) const { return queues_->streams[job % tracks_.size()].get(); }
+  void Unbind();
+  void EnqueueTimedByEvents(Track& track, CUstream stream, const JobEvents& events);
   bool OldestHasEnded(size_t slot);
 
   const PrimaryContext& context_;
@@ -46,13 +72,12 @@ class CudaExecutor : public Executor {
   const Module clock_module_;
   const MappedArray<StampPair> stamps_;
   const DeviceArray<uint32_t> blocks_done_;
+  std::optional<RegisteredPage> lane_page_;
 
-  // Made anew by Apply.
-  Stream stream_;
-  std::vector<EventPair> events_;
-  std::optional<GpuClock> clock_;
-
-  const std::unique_ptr<Workload> workload_;
+  abi::Settings settings_ = {};
+  std::optional<Queues> queues_;
+  std::vector<Track> tracks_;
+  WaitPacer pacer_;
   uint64_t submitted_ = 0;
   uint64_t ended_ = 0;
   int64_t next_health_check_ns_ = 0;

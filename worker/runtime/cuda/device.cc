@@ -95,12 +95,15 @@ int Device::Attribute(CUdevice_attribute attribute) const {
 PrimaryContext::PrimaryContext(const Device& device) : device_(device) {
   RetryWhileNotReady("cuDevicePrimaryCtxRetain",
                      [&] { return Api().cuDevicePrimaryCtxRetain(&context_, device_.handle()); });
-  MakeCurrent();
+  GPULANE_CUDA(cuCtxSetCurrent, context_);
 }
 
 PrimaryContext::~PrimaryContext() { Api().cuDevicePrimaryCtxRelease(device_.handle()); }
 
-void PrimaryContext::MakeCurrent() const { GPULANE_CUDA(cuCtxSetCurrent, context_); }
+PrimaryContext::Visit::Visit(const PrimaryContext& primary) {
+  GPULANE_CUDA(cuCtxGetCurrent, &before_);
+  GPULANE_CUDA(cuCtxSetCurrent, primary.handle());
+}
 
 int HighestStreamPriority() {
   int lowest = 0;

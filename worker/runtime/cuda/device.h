@@ -43,7 +43,19 @@ class PrimaryContext {
   ~PrimaryContext();
 
   const Device& device() const { return device_; }
-  void MakeCurrent() const;
+  CUcontext handle() const { return context_; }
+
+  // Makes it current for a while, and then the context that was.
+  class Visit {
+   public:
+    explicit Visit(const PrimaryContext& primary);
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { Api().cuCtxSetCurrent(before_); }
+
+   private:
+    CUcontext before_ = nullptr;
+  };
 
  private:
   Device device_;

@@ -41,6 +41,9 @@ DriverApi Load() {
 #define GPULANE_QUOTE(name) #name
 #define GPULANE_RESOLVE(name) Resolve(library, GPULANE_QUOTE(name), api.name);
   GPULANE_DRIVER_FUNCTIONS(GPULANE_RESOLVE)
+#define GPULANE_RESOLVE_IF_PRESENT(name) \
+  api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, GPULANE_QUOTE(name)));
+  GPULANE_GREEN_CONTEXT_FUNCTIONS(GPULANE_RESOLVE_IF_PRESENT)
   return api;
 }
 

@@ -7,6 +7,7 @@ namespace gpulane::cuda {
 
 // cuda.h maps many of these names to versioned ones, here as everywhere else.
 #define GPULANE_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)                \
   X(cuCtxGetStreamPriorityRange)    \
   X(cuCtxSetCurrent)                \
   X(cuDeviceGet)                    \
@@ -30,6 +31,9 @@ namespace gpulane::cuda {
   X(cuMemFree)                      \
   X(cuMemFreeHost)                  \
   X(cuMemHostAlloc)                 \
+  X(cuMemHostGetDevicePointer)      \
+  X(cuMemHostRegister)              \
+  X(cuMemHostUnregister)            \
   X(cuMemcpyDtoHAsync)              \
   X(cuMemcpyHtoDAsync)              \
   X(cuMemsetD8Async)                \
@@ -39,12 +43,25 @@ namespace gpulane::cuda {
   X(cuStreamCreateWithPriority)     \
   X(cuStreamDestroy)                \
   X(cuStreamQuery)                  \
-  X(cuStreamSynchronize)
+  X(cuStreamSynchronize)            \
+  X(cuStreamWaitValue32)            \
+  X(cuStreamWriteValue32)
+
+// Older drivers lack these, and then they are null.
+#define GPULANE_GREEN_CONTEXT_FUNCTIONS(X) \
+  X(cuCtxFromGreenCtx)                     \
+  X(cuDevResourceGenerateDesc)             \
+  X(cuDevSmResourceSplitByCount)           \
+  X(cuDeviceGetDevResource)                \
+  X(cuGreenCtxCreate)                      \
+  X(cuGreenCtxDestroy)                     \
+  X(cuGreenCtxGetDevResource)
 
 struct DriverApi {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member.
 #define GPULANE_DECLARE(name) decltype(&::name) name = nullptr;
   GPULANE_DRIVER_FUNCTIONS(GPULANE_DECLARE)
+  GPULANE_GREEN_CONTEXT_FUNCTIONS(GPULANE_DECLARE)
 #undef GPULANE_DECLARE
 };
 

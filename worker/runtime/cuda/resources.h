@@ -1,6 +1,8 @@
 // Move-only owners of what the driver hands out. All need a current context.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <memory>
 #include <type_traits>
@@ -65,6 +67,28 @@ MappedArray<T> MakeMappedArray(size_t count) {
                CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE);
   return MappedArray<T>(static_cast<T*>(pointer));
 }
+
+// Lets the GPU read the page of ordinary host memory around `pointer`.
+class RegisteredPage {
+ public:
+  explicit RegisteredPage(const void* pointer) {
+    const size_t size = getpagesize();
+    const size_t offset = reinterpret_cast<uintptr_t>(pointer) % size;
+    void* page = const_cast<char*>(static_cast<const char*>(pointer) - offset);
+    GPULANE_CUDA(cuMemHostRegister, page, size,
+                 CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_PORTABLE);
+    page_.reset(page);
+    GPULANE_CUDA(cuMemHostGetDevicePointer, &address_, page, 0);
+    address_ += offset;
+  }
+
+  // Of `pointer`, for the GPU.
+  CUdeviceptr address() const { return address_; }
+
+ private:
+  Owned<void*, &DriverApi::cuMemHostUnregister> page_;
+  CUdeviceptr address_ = 0;
+};
 
 // The kernels of one fat binary. Each takes a single struct, which names it in `kKernel`.
 class Module {

@@ -10,18 +10,23 @@ namespace gpulane::cuda {
 struct alignas(64) StampPair {
   uint64_t first;
   uint64_t second;
+  // Set by the host if work that cannot stamp follows the second reading; its stream clears it.
+  uint32_t pending;
 
   void Clear() { *this = {}; }
   bool Filled() const {
     // Acquire: whatever the GPU wrote to host memory before these is read after them.
     return __atomic_load_n(&second, __ATOMIC_ACQUIRE) != 0 &&
-           __atomic_load_n(&first, __ATOMIC_ACQUIRE) != 0;
+           __atomic_load_n(&first, __ATOMIC_ACQUIRE) != 0 &&
+           __atomic_load_n(&pending, __ATOMIC_ACQUIRE) == 0;
   }
 };
 
-// Where a kernel that times itself puts its start (first) and end (second).
+// Where a kernel stamps the start (into first) and the end (into second) of its job. Either is null
+// if another kernel, or none, does that.
 struct JobStamps {
-  StampPair* times = nullptr;       // In host memory. Null for no stamps.
+  StampPair* start = nullptr;       // In host memory.
+  StampPair* end = nullptr;         // In host memory.
   uint32_t* blocks_done = nullptr;  // In GPU memory; 0 between kernels.
 };
 
@@ -46,18 +51,23 @@ __device__ inline void Publish(uint64_t& target, uint64_t value) {
 
 // Every thread calls these two, first and last.
 __device__ inline void StampStart(const JobStamps& stamps) {
-  if (stamps.times != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
-    Publish(stamps.times->first, GpuNowNs());
+  if (stamps.start != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
+    Publish(stamps.start->first, GpuNowNs());
   }
 }
 
-__device__ inline void StampEnd(const JobStamps& stamps) {
-  if (stamps.times == nullptr) return;
+__device__ inline void StampEnd(const JobStamps& stamps, bool results_on_host) {
+  if (stamps.end == nullptr) return;
   __syncthreads();
   if (threadIdx.x != 0) return;
-  __threadfence();  // The block's results are in memory before it counts as done.
+  // The block's results have arrived before it counts as done.
+  if (results_on_host) {
+    __threadfence_system();
+  } else {
+    __threadfence();
+  }
   if (atomicInc(stamps.blocks_done, gridDim.x - 1) == gridDim.x - 1) {
-    Publish(stamps.times->second, GpuNowNs());
+    Publish(stamps.end->second, GpuNowNs());
   }
 }
 

@@ -7,21 +7,32 @@
 
 namespace gpulane::cuda {
 
-// One job's GPU work, with its buffers.
+// One job's GPU work, with its buffers. A job is one or more steps of about equal length, between
+// which bulk work can be paused.
 class Workload {
  public:
+  struct Binding {
+    CUstream stream = nullptr;
+    uint32_t sms = 0;  // Of the stream's context.
+    // Copy up to this much to or from the host with a kernel, not the copy engine.
+    uint64_t kernel_copy_bytes = 0;
+    bool gated = false;
+  };
+
   virtual ~Workload() = default;
 
   // Whether Enqueue fills in the stamps that it is given. Otherwise the job is timed by events.
   virtual bool StampsItself() const { return false; }
-  // Sends later work to this stream, in a context with this many SMs. The old stream still exists.
-  virtual void Bind(CUstream stream, uint32_t /*sms*/) { stream_ = stream; }
-  virtual void Enqueue(const JobStamps& stamps) = 0;
+  // Says where later work goes, in the current context. An empty binding comes before that
+  // context ends.
+  virtual void Bind(const Binding& binding) { bound_ = binding; }
+  virtual uint32_t steps() const { return 1; }
+  virtual void Enqueue(uint32_t step, const JobStamps& stamps) = 0;
   // See Executor::CheckResult. The stream is idle.
   virtual void CheckResult() = 0;
 
  protected:
-  CUstream stream_ = nullptr;
+  Binding bound_;
 };
 
 }  // namespace gpulane::cuda

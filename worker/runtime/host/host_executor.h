@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "worker/runtime/executor.h"
+#include "worker/runtime/gate_place.h"
+#include "worker/runtime/wait_pacer.h"
 
 namespace gpulane::host {
 
@@ -17,24 +19,30 @@ class Workload {
   virtual void CheckResult() = 0;
 };
 
-// The host device. A job runs when it is polled for: on the calling thread or, with `spread`, on
-// every CPU that the process may use.
+// The host device. A job runs when it is polled for. A realtime job runs on the calling thread; a
+// bulk job on every CPU that the process may use, and it waits on its lane before each block.
 class HostExecutor : public Executor {
  public:
-  HostExecutor(std::unique_ptr<Workload> workload, bool spread)
-      : workload_(std::move(workload)), spread_(spread) {}
+  HostExecutor(std::unique_ptr<Workload> workload, std::optional<GatePlace> bulk_lane)
+      : workload_(std::move(workload)), lane_(std::move(bulk_lane)) {}
 
   // Affinity and scheduling class stand in for SMs and priority, and are fixed at the start.
-  void Apply(const abi::Settings& /*settings*/) override {}
+  uint32_t Apply(const abi::Settings& settings) override;
   Facts Measure() override;
   void CheckResult() override { workload_->CheckResult(); }
   void Submit() override {}
   std::optional<Completion> Poll() override;
   bool Tend(int64_t /*now_ns*/, bool /*quiet*/) override { return false; }
+  int64_t SpanNs() const override { return pacer_.span_ns(); }
 
  private:
+  void AwaitOpenGate() const;
+
   const std::unique_ptr<Workload> workload_;
-  const bool spread_;
+  const std::optional<GatePlace> lane_;
+  bool gated_ = false;
+  bool applied_ = false;
+  WaitPacer pacer_{0};
 };
 
 }  // namespace gpulane::host

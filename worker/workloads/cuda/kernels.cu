@@ -14,8 +14,9 @@ __device__ uint64_t ThreadNumber() { return uint64_t{blockIdx.x} * blockDim.x + 
 
 extern "C" __global__ void FmaKernel(RunFma run) {
   StampStart(run.stamps);
-  run.results[ThreadNumber()] = FmaChain(ThreadNumber(), run.iterations);
-  StampEnd(run.stamps);
+  float& result = run.results[ThreadNumber()];
+  result = FmaChain(run.resume ? result : PatternValue(ThreadNumber()), run.iterations);
+  StampEnd(run.stamps, /*results_on_host=*/false);
 }
 
 extern "C" __global__ void MoveKernel(MoveBytes move) {
@@ -23,6 +24,7 @@ extern "C" __global__ void MoveKernel(MoveBytes move) {
   constexpr uint64_t kLoads = kBlockChunks / MoveBytes::kThreads;
   const uint64_t first = blockIdx.x * kBlockChunks + threadIdx.x;
   const uint64_t count = move.bytes / sizeof(Chunk);
+  StampStart(move.stamps);
   // All loads are issued before any store, so that their latencies overlap.
   Chunk chunks[kLoads];
 #pragma unroll
@@ -35,6 +37,7 @@ extern "C" __global__ void MoveKernel(MoveBytes move) {
     const uint64_t at = first + i * MoveBytes::kThreads;
     if (at < count) static_cast<Chunk*>(move.to)[at] = chunks[i];
   }
+  StampEnd(move.stamps, /*results_on_host=*/true);
 }
 
 extern "C" __global__ void FillKernel(FillPattern fill) {

@@ -7,11 +7,12 @@
 
 namespace gpulane::cuda {
 
-// Each thread writes one FmaChain.
+// Each thread writes one FmaChain, from its PatternValue or else from its earlier result.
 struct RunFma {
   static constexpr const char* kKernel = "FmaKernel";
   float* results;
   uint32_t iterations;
+  bool resume;
   JobStamps stamps;
 };
 
@@ -23,6 +24,7 @@ struct MoveBytes {
   const void* from;
   void* to;
   uint64_t bytes;
+  JobStamps stamps;  // An end stamp here takes `to` to be host memory.
 
   uint32_t blocks() const { return (bytes + kBlockBytes - 1) / kBlockBytes; }
 };

@@ -19,14 +19,21 @@ class Fma : public Workload {
 
   bool StampsItself() const override { return true; }
 
-  void Enqueue(const JobStamps& stamps) override {
-    kernel_.Launch(stream_, spec_.blocks, spec_.threads,
-                   {.results = results_.get(), .iterations = spec_.iterations, .stamps = stamps});
+  uint32_t steps() const override { return spec_.slices; }
+
+  // Slices share out the iterations, so that the blocks get shorter and not only fewer.
+  void Enqueue(uint32_t step, const JobStamps& stamps) override {
+    kernel_.Launch(
+        bound_.stream, spec_.blocks, spec_.threads,
+        {.results = results_.get(),
+         .iterations = static_cast<uint32_t>(PartOf(spec_.iterations, steps(), step).length),
+         .resume = step > 0,
+         .stamps = stamps});
   }
 
   void CheckResult() override {
-    CheckFma(Download(results_.get(), count_, stream_), spec_.iterations);
-    Spoil(results_.get(), count_ * sizeof(float), stream_);
+    CheckFma(Download(results_.get(), count_, bound_.stream), spec_.iterations);
+    Spoil(results_.get(), count_ * sizeof(float), bound_.stream);
   }
 
  private:
@@ -41,16 +48,21 @@ class Fma : public Workload {
 class Mover : public Workload {
  public:
   explicit Mover(const WorkloadSpec& spec)
-      : bytes_(spec.bytes), to_(MakeDeviceArray<uint32_t>(words())) {
+      : bytes_(spec.bytes), slices_(spec.slices), to_(MakeDeviceArray<uint32_t>(words())) {
     Spoil(to_.get(), bytes_);
   }
 
-  void CheckResult() override { CheckPatternAndSpoil(to_.get(), words(), stream_); }
+  void CheckResult() override { CheckPatternAndSpoil(to_.get(), words(), bound_.stream); }
 
  protected:
+  // In words.
+  Stretch Piece(uint32_t step) const {
+    return PartOf(words(), steps(), step, MoveBytes::kBlockBytes / sizeof(uint32_t));
+  }
   uint64_t words() const { return bytes_ / sizeof(uint32_t); }
 
   const uint64_t bytes_;
+  const uint32_t slices_;
   const DeviceArray<uint32_t> to_;
 };
 
@@ -60,9 +72,14 @@ class Membw : public Mover {
     Fill(kernels_, {.words = from_.get(), .count = words(), .bf16 = false});
   }
 
-  void Enqueue(const JobStamps& /*stamps*/) override {
-    const MoveBytes move{.from = from_.get(), .to = to_.get(), .bytes = bytes_};
-    kernel_.Launch(stream_, move.blocks(), MoveBytes::kThreads, move);
+  uint32_t steps() const override { return slices_; }
+
+  void Enqueue(uint32_t step, const JobStamps& /*stamps*/) override {
+    const auto [first, length] = Piece(step);
+    if (length == 0) return;
+    const MoveBytes move{
+        .from = from_.get() + first, .to = to_.get() + first, .bytes = length * sizeof(uint32_t)};
+    kernel_.Launch(bound_.stream, move.blocks(), MoveBytes::kThreads, move);
   }
 
  private:
@@ -77,21 +94,35 @@ class Copy : public Mover {
     for (uint64_t i = 0; i < words(); ++i) from_[i] = PatternWord(i);
   }
 
-  void Enqueue(const JobStamps& /*stamps*/) override {
-    GPULANE_CUDA(cuMemcpyHtoDAsync, DeviceAddress(to_.get()), from_.get(), bytes_, stream_);
+  // The copy engine cannot be paused within a copy.
+  uint32_t steps() const override {
+    constexpr uint64_t kGatedPieceBytes = 16 << 20;
+    return slices_ > 1 || !bound_.gated ? slices_
+                                        : (bytes_ + kGatedPieceBytes - 1) / kGatedPieceBytes;
+  }
+
+  void Enqueue(uint32_t step, const JobStamps& /*stamps*/) override {
+    const auto [first, length] = Piece(step);
+    if (length == 0) return;
+    GPULANE_CUDA(cuMemcpyHtoDAsync, DeviceAddress(to_.get() + first), from_.get() + first,
+                 length * sizeof(uint32_t), bound_.stream);
   }
 
  private:
   const MappedArray<uint32_t> from_ = MakeMappedArray<uint32_t>(words());
 };
 
-}  // namespace
-
-std::unique_ptr<Workload> MakeWorkload(const WorkloadSpec& spec) {
+std::unique_ptr<Workload> MakeJob(const WorkloadSpec& spec) {
   if (spec.RunsFmaKernel()) return std::make_unique<Fma>(spec);
   if (spec.kind == WorkloadKind::kMembw) return std::make_unique<Membw>(spec);
   if (spec.kind == WorkloadKind::kCopy) return std::make_unique<Copy>(spec);
   return MakeGemm(spec);
+}
+
+}  // namespace
+
+std::unique_ptr<Workload> MakeWorkload(const WorkloadSpec& spec) {
+  return AddCopies(MakeJob(spec), spec);
 }
 
 }  // namespace gpulane::cuda

@@ -1,0 +1,144 @@
+// The gate: shared memory through which realtime workers pause bulk work at kernel boundaries.
+// This header is the specification. There is one gate for each device, in a named file.
+//
+// Every bulk worker has a lane, whose word its streams wait on before they launch. Every realtime
+// worker is a holder, with one bit in each lane's word and a lease. A lane is open while no bit is
+// set. Because each lane has its own word, a holder can close each just as early as that worker's
+// kernels require, and one lane can be forced open without the others.
+//
+// A wait on the GPU has no timeout. Each lane's watchdog therefore clears the bits of holders whose
+// lease has run out, and forces the lane open for its minimum share and to drain. Neither needs the
+// coordinator, which only hands out the slots. All atomics here are sequentially consistent.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace gpulane::abi {
+
+inline constexpr uint32_t kGateMagic = 0x54475047;  // "GPGT"
+inline constexpr uint32_t kGateVersion = 1;
+// The descriptor under which a job process inherits the gate.
+inline constexpr int kGateFd = 4;
+
+inline constexpr uint32_t kHolders = 30;
+inline constexpr uint32_t kLanes = 48;
+
+// Bits 0 to 29 of a lane's word are the holders'; the top two force it open. The GPU's cyclic
+// "greater or equal" against kPassValue holds for 0 and for any forced word, and for no other.
+inline constexpr uint32_t kForcedOpen = 0xc0000000;
+inline constexpr uint32_t kPassValue = 0x80000001;
+constexpr bool Passes(uint32_t word) { return static_cast<int32_t>(word - kPassValue) >= 0; }
+
+// The gpuworker that a slot was given to. A coordinator leaves alone a slot whose owner lives.
+struct SlotOwner {
+  std::atomic<int32_t> pid;
+  std::atomic<uint64_t> start_ticks;
+};
+
+class alignas(64) Lane {
+ public:
+  // What a stream waits on.
+  const void* word_address() const { return &state_; }
+  uint32_t word() const { return static_cast<uint32_t>(state_.load()); }
+
+  // Returns the word as it was.
+  uint32_t Change(uint32_t set, uint32_t clear, int64_t now_ns) {
+    uint64_t before = state_.load();
+    while (!state_.compare_exchange_weak(before, Changed(before, set, clear, now_ns))) {
+    }
+    return static_cast<uint32_t>(before);
+  }
+
+  // A clock that runs only while the lane is closed, in microseconds. It wraps; use differences.
+  uint32_t ClosedClockUs(int64_t now_ns) const {
+    const uint64_t state = state_.load();
+    return static_cast<uint32_t>(state >> 32) +
+           (Passes(static_cast<uint32_t>(state)) ? 0 : Us(now_ns));
+  }
+
+ private:
+  static uint32_t Us(int64_t ns) { return static_cast<uint32_t>(ns / 1000); }
+
+  static uint64_t Changed(uint64_t state, uint32_t set, uint32_t clear, int64_t now_ns) {
+    const auto before = static_cast<uint32_t>(state);
+    const uint32_t after = (before | set) & ~clear;
+    auto clock = static_cast<uint32_t>(state >> 32);
+    if (Passes(before) != Passes(after)) clock += Passes(after) ? Us(now_ns) : -Us(now_ns);
+    return uint64_t{clock} << 32 | after;
+  }
+
+  // The word in the low half and the closed clock in the high half, so that they change together.
+  std::atomic<uint64_t> state_;
+};
+
+struct alignas(64) LaneFacts {
+  // The longest that its worker runs between two waits: the notice that this lane needs.
+  std::atomic<int64_t> span_ns;
+  // Holds that were taken away because their lease had run out.
+  std::atomic<uint64_t> expired_holds;
+  SlotOwner owner;
+};
+
+struct alignas(64) Holder {
+  // Rises when the slot is given out or taken back. A holder with an older one does nothing.
+  std::atomic<uint64_t> generation;
+  // Written before any bit is set, so a watchdog that has seen the bit sees this lease or a later.
+  std::atomic<int64_t> lease_until_ns;
+  SlotOwner owner;
+};
+
+struct alignas(4096) Gate {
+  uint32_t magic;
+  uint32_t version;
+  // One bit for each lane in use, by what its worker occupies: SMs, or a copy engine.
+  std::atomic<uint64_t> kernel_lanes;
+  std::atomic<uint64_t> copy_lanes;
+
+  std::array<Holder, kHolders> holders;
+  std::array<LaneFacts, kLanes> facts;
+  std::array<Lane, kLanes> lanes;
+};
+
+// A worker's place in the gate.
+struct GateTicket {
+  uint32_t slot = 0;  // Of a holder or of a lane, by its class.
+  uint64_t generation = 0;
+  int64_t lease_ns = 0;
+};
+
+// Calls `visit` with the number of each bit that is set below `limit`.
+template <typename Visitor>
+void ForEachBit(uint64_t bits, uint32_t limit, Visitor&& visit) {
+  for (bits &= (uint64_t{1} << limit) - 1; bits != 0; bits &= bits - 1) {
+    visit(static_cast<uint32_t>(std::countr_zero(bits)));
+  }
+}
+
+// Takes from a lane the bits of holders whose lease has run out. Anyone may call it, at any time.
+// A holder that renews at that very moment loses the hold for one job.
+inline void ExpireLeases(Gate& gate, uint32_t lane, int64_t now_ns) {
+  ForEachBit(gate.lanes[lane].word(), kHolders, [&](uint32_t holder) {
+    const uint32_t bit = 1U << holder;
+    if (gate.holders[holder].lease_until_ns.load() <= now_ns &&
+        (gate.lanes[lane].Change(0, bit, now_ns) & bit) != 0) {
+      ++gate.facts[lane].expired_holds;
+    }
+  });
+}
+
+// Opens every lane as far as this holder goes.
+inline void ReleaseHolder(Gate& gate, uint32_t holder, int64_t now_ns) {
+  for (Lane& lane : gate.lanes) {
+    if ((lane.word() >> holder & 1) != 0) lane.Change(0, 1U << holder, now_ns);
+  }
+}
+
+static_assert(std::endian::native == std::endian::little, "the GPU reads a lane's low half");
+static_assert(sizeof(Gate) == 8192 && sizeof(Lane) == 64);
+static_assert(Passes(0) && Passes(kForcedOpen) && Passes(UINT32_MAX));
+static_assert(!Passes(1) && !Passes(~kForcedOpen));
+
+}  // namespace gpulane::abi

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "common/abi/clock.h"
+#include "common/gate_file.h"
+#include "common/process.h"
+#include "gpulane/v1/session.pb.h"
+
+namespace gpulane {
+
+struct GateSettings {
+  // A holder that finishes no job for this long loses its hold.
+  int64_t lease_ns = 100 * kMillisecond;
+  // The part of the time for which each bulk worker's lane stays open, whatever the holders want.
+  double bulk_minimum_share = 0.1;
+};
+
+// Hands out the places in one device's gate. Workers of an earlier coordinator keep theirs. The
+// file is removed at the end unless a worker is still using it. Not thread-safe.
+class GateSlots {
+ public:
+  enum class Use { kHolder, kKernelLane, kCopyLane };
+
+  static absl::StatusOr<std::unique_ptr<GateSlots>> Open(const std::filesystem::path& path,
+                                                         const GateSettings& settings);
+  ~GateSlots();
+
+  absl::StatusOr<v1::GateTicket> Take(Use use, const ProcessIdentity& owner);
+  void GiveBack(Use use, uint32_t slot);
+
+ private:
+  GateSlots(std::filesystem::path path, GateFile file, const GateSettings& settings)
+      : path_(std::move(path)), file_(std::move(file)), settings_(settings) {}
+
+  abi::SlotOwner& OwnerOf(bool holder, uint32_t slot) const;
+  bool InUse(bool holder, uint32_t slot) const;
+
+  const std::filesystem::path path_;
+  const GateFile file_;
+  const GateSettings settings_;
+  // A job process can outlive the owner that the file records.
+  std::set<std::pair<bool, uint32_t>> given_;
+};
+
+// Where a GPU's gate goes. The driver can pin a page only on tmpfs, and logging out may empty
+// /dev/shm, so that is the last choice.
+std::filesystem::path GatePathFor(const std::string& gpu_uuid);
+
+}  // namespace gpulane

@@ -1,0 +1,67 @@
+#include "worker/runtime/cuda/pool.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "worker/runtime/job_error.h"
+
+namespace gpulane::cuda {
+namespace {
+
+std::vector<CUdevResource> SmallestGroups(const Device& device) {
+  CUdevResource whole = {};
+  GPULANE_CUDA(cuDeviceGetDevResource, device.handle(), &whole, CU_DEV_RESOURCE_TYPE_SM);
+  std::vector<CUdevResource> groups(whole.sm.smCount);
+  CUresult result = CUDA_SUCCESS;
+  // Without co-scheduling the step is 2 SMs rather than 8, at the price of large clusters.
+  for (const unsigned flags : {unsigned{CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING}, 0U}) {
+    unsigned count = groups.size();
+    result = Api().cuDevSmResourceSplitByCount(groups.data(), &count, &whole, nullptr, flags, 2);
+    if (result != CUDA_SUCCESS) continue;
+    groups.resize(count);
+    break;
+  }
+  Check(result, "cuDevSmResourceSplitByCount");
+  return groups;
+}
+
+}  // namespace
+
+Pool::Pool(const PrimaryContext& primary, uint32_t sms) : primary_(primary) {
+  std::vector<CUdevResource> groups = SmallestGroups(primary.device());
+  const unsigned count = std::min<size_t>(sms / groups.at(0).sm.smCount, groups.size());
+  CUdevResourceDesc description = nullptr;
+  GPULANE_CUDA(cuDevResourceGenerateDesc, &description, groups.data(), count);
+  GPULANE_CUDA(cuGreenCtxCreate, &green_, description, primary.device().handle(),
+               CU_GREEN_CTX_DEFAULT_STREAM);
+  CUcontext context = nullptr;
+  GPULANE_CUDA(cuCtxFromGreenCtx, &context, green_);
+  GPULANE_CUDA(cuCtxSetCurrent, context);
+}
+
+Pool::~Pool() {
+  Api().cuCtxSetCurrent(primary_.handle());
+  Api().cuGreenCtxDestroy(green_);
+}
+
+uint32_t Pool::sms() const {
+  CUdevResource resource = {};
+  GPULANE_CUDA(cuGreenCtxGetDevResource, green_, &resource, CU_DEV_RESOURCE_TYPE_SM);
+  return resource.sm.smCount;
+}
+
+uint32_t Pool::Step(const PrimaryContext& primary) {
+  if (Api().cuGreenCtxCreate == nullptr) return 0;
+  try {
+    const std::vector<CUdevResource> groups = SmallestGroups(primary.device());
+    if (groups.size() < 2) return 0;
+    // Only making one shows that the driver can, for this GPU and under MPS.
+    const uint32_t step = groups[0].sm.smCount;
+    const uint32_t largest = (primary.device().Sms() - 1) / step * step;
+    return Pool(primary, largest).sms() == largest ? step : 0;
+  } catch (const JobError&) {
+    return 0;
+  }
+}
+
+}  // namespace gpulane::cuda

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "common/abi/gate.h"
+
+namespace gpulane {
+
+// A realtime worker's side of the gate. For one thread; it never blocks.
+class GateHolder {
+ public:
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+  struct Role {
+    bool kernels = false;
+    bool copies = false;
+  };
+
+  GateHolder(abi::Gate& gate, const abi::GateTicket& ticket) : gate_(gate), ticket_(ticket) {}
+
+  void SetRole(Role role) { role_ = role; }
+
+  // The device is needed from `needed_ns`: now while a job is in flight, the due time of an
+  // announced one, or kNever. Closes each lane whose bulk work could otherwise still be running
+  // then, and opens the rest. Returns when the next lane will need closing.
+  int64_t Hold(int64_t now_ns, int64_t needed_ns) {
+    uint64_t wanted = 0;
+    int64_t next_ns = kNever;
+    if (needed_ns != kNever) {
+      abi::ForEachBit(Lanes(), abi::kLanes, [&](uint32_t lane) {
+        const int64_t close_ns = needed_ns - std::max<int64_t>(gate_.facts[lane].span_ns.load(), 0);
+        if (close_ns <= now_ns) {
+          wanted |= uint64_t{1} << lane;
+        } else {
+          next_ns = std::min(next_ns, close_ns);
+        }
+      });
+    }
+    if (wanted != held_ || progressed_) Change(wanted, now_ns, needed_ns);
+    return next_ns;
+  }
+
+  // A job has ended. Only that renews the lease, or wins back a hold that has been taken away.
+  void NoteProgress() { progressed_ = true; }
+
+ private:
+  uint64_t Lanes() const {
+    return (role_.kernels ? gate_.kernel_lanes.load() : 0) |
+           (role_.copies ? gate_.copy_lanes.load() : 0);
+  }
+
+  void Change(uint64_t wanted, int64_t now_ns, int64_t needed_ns) {
+    abi::Holder& holder = gate_.holders[ticket_.slot];
+    if (holder.generation.load() != ticket_.generation) return;
+    const uint32_t bit = 1U << ticket_.slot;
+    if (wanted != 0 && (held_ == 0 || progressed_)) {
+      holder.lease_until_ns.store(std::max(now_ns, needed_ns) + ticket_.lease_ns);
+    }
+    abi::ForEachBit(progressed_ ? wanted : wanted & ~held_, abi::kLanes,
+                    [&](uint32_t lane) { gate_.lanes[lane].Change(bit, 0, now_ns); });
+    abi::ForEachBit(held_ & ~wanted, abi::kLanes,
+                    [&](uint32_t lane) { gate_.lanes[lane].Change(0, bit, now_ns); });
+    held_ = wanted;
+    progressed_ = false;
+  }
+
+  abi::Gate& gate_;
+  const abi::GateTicket ticket_;
+  Role role_;
+  uint64_t held_ = 0;
+  bool progressed_ = false;
+};
+
+}  // namespace gpulane

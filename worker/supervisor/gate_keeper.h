@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "common/gate_file.h"
+#include "gpulane/v1/session.pb.h"
+#include "worker/runtime/gate_place.h"
+
+namespace gpulane {
+
+// The supervisor's side of the gate. For a bulk worker it runs the lane's watchdog, on a thread of
+// its own so that nothing else that the supervisor waits for can hold it up.
+class GateKeeper {
+ public:
+  struct Figures {
+    uint64_t gated_ns = 0;
+    uint64_t expired_holds = 0;
+  };
+
+  static absl::StatusOr<std::unique_ptr<GateKeeper>> Open(const v1::GateTicket& ticket,
+                                                          bool realtime);
+
+  int fd() const { return file_.file.get(); }
+  const abi::GateTicket& ticket() const { return place_.ticket; }
+
+  void SetDraining(bool draining) { draining_ = draining; }
+  // A job process has ended, and may have died holding the gate.
+  void JobEnded();
+  // Since the last call.
+  Figures TakeFigures();
+
+ private:
+  GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime);
+  void Watch(const std::stop_token& stop, double minimum_share);
+
+  const GateFile file_;
+  const GatePlace place_;
+  const bool realtime_;
+  std::atomic<bool> draining_ = false;
+  std::atomic<uint64_t> gated_ns_ = 0;
+  std::jthread watchdog_;
+};
+
+}  // namespace gpulane

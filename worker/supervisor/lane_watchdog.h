@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/runtime/gate_place.h"
+
+namespace gpulane {
+
+// Keeps one bulk worker's lane from staying closed, whatever the holders do. For one thread.
+class LaneWatchdog {
+ public:
+  // The minimum share is kept over each stretch of this many leases.
+  static constexpr int64_t kLeasesPerWindow = 5;
+
+  LaneWatchdog(const GatePlace& place, double minimum_share, int64_t now_ns)
+      : place_(place),
+        window_ns_(kLeasesPerWindow * place.ticket.lease_ns),
+        allowance_ns_(static_cast<int64_t>((1 - minimum_share) * static_cast<double>(window_ns_))),
+        clock_us_(place.lane().ClosedClockUs(now_ns)),
+        window_began_ns_(now_ns) {}
+
+  // Call it every few milliseconds. Returns for how long the lane was closed since the last call.
+  int64_t Tick(int64_t now_ns, bool draining) {
+    place_.ExpireLeases(now_ns);
+
+    // Another thread's `now` may be a little ahead of ours, which makes the difference negative.
+    const auto closed_us = static_cast<int32_t>(place_.lane().ClosedClockUs(now_ns) - clock_us_);
+    const int64_t closed_ns = closed_us > 0 ? int64_t{closed_us} * 1000 : 0;
+    if (closed_us > 0) clock_us_ += closed_us;
+    closed_in_window_ns_ += closed_ns;
+    if (now_ns - window_began_ns_ >= window_ns_) {
+      window_began_ns_ = now_ns;
+      closed_in_window_ns_ = 0;
+    }
+
+    // A drain respects the gate for one lease, which is normally enough for it to end.
+    if (!draining) undrained_at_ns_ = now_ns;
+    const bool force = (allowance_ns_ < window_ns_ && closed_in_window_ns_ >= allowance_ns_) ||
+                       now_ns - undrained_at_ns_ > place_.ticket.lease_ns;
+    if (force != ((place_.lane().word() & abi::kForcedOpen) != 0)) {
+      place_.lane().Change(force ? abi::kForcedOpen : 0, force ? 0 : abi::kForcedOpen, now_ns);
+    }
+    return closed_ns;
+  }
+
+ private:
+  const GatePlace place_;
+  const int64_t window_ns_;
+  const int64_t allowance_ns_;
+  uint32_t clock_us_;
+  int64_t window_began_ns_;
+  int64_t closed_in_window_ns_ = 0;
+  int64_t undrained_at_ns_ = window_began_ns_;
+};
+
+}  // namespace gpulane
