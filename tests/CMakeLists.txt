@@ -20,15 +20,27 @@ endfunction()
 
 gpulane_tests(unit_tests
   SOURCES client/render_test.cc client/verdict_test.cc common/histogram_test.cc common/table_test.cc
-    common/units_test.cc server/mps_test.cc server/policy_test.cc server/registry_test.cc
-    worker/clock_map_test.cc worker/records_test.cc worker/schedule_test.cc
+    common/units_test.cc server/mps_test.cc server/policy_test.cc server/protection_test.cc
+    server/registry_test.cc worker/clock_map_test.cc worker/records_test.cc worker/schedule_test.cc
   LINKS gpulane_client gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
 
+# The gate is header-only and free of gRPC, inside which TSan reports races that are not there.
+gpulane_program(gate_tests SOURCES worker/gate_test.cc LINKS GTest::gtest_main)
+target_compile_options(gate_tests PRIVATE -fsanitize=thread -g)
+target_link_options(gate_tests PRIVATE -fsanitize=thread)
+# TSan cannot start under the wide address randomisation of newer kernels.
+execute_process(COMMAND setarch -R true RESULT_VARIABLE no_setarch OUTPUT_QUIET ERROR_QUIET)
+if(no_setarch)
+  add_test(NAME GateUnderTsan COMMAND gate_tests)
+else()
+  add_test(NAME GateUnderTsan COMMAND setarch -R $<TARGET_FILE:gate_tests>)
+endif()
+
 gpulane_tests(e2e_tests
-  SOURCES e2e/evaluate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
+  SOURCES e2e/evaluate_test.cc e2e/gate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
   LINKS gpulane_server gpulane_grpc gpulane_health_proto)
 
 if(GPULANE_HAS_CUDA)
-  target_sources(e2e_tests PRIVATE e2e/grants_test.cc e2e/mps_lifetime_test.cc)
+  target_sources(e2e_tests PRIVATE e2e/grants_test.cc e2e/mps_lifetime_test.cc e2e/protect_test.cc)
   add_subdirectory(gpu)
 endif()

@@ -49,6 +49,54 @@ TEST_F(NodeTest, BulkThatCameFirstIsCappedForALaterRealtimeWorker) {
   EXPECT_TRUE(Run("gpuctl shutdown").exit.ok());
 }
 
+TEST_F(NodeTest, ThePoolFollowsTheReservationWithoutARestart) {
+  StartCoordinator("--device 0");
+  Program& bulk = StartWorker("train", "--class bulk");
+  const pid_t job = StatusOf("train").job_pid();
+  StartWorker("camera", "--class realtime");
+  for (const uint32_t sms : {16, 32, 8}) {
+    EXPECT_TRUE(Run(fmt::format("gpuctl set camera --reserve {}sm", sms)).exit.ok());
+    const v1::Status status = Settled(2);
+    EXPECT_TRUE(status.workers(0).granted().pool());
+    EXPECT_LE(status.workers(0).measured().sms(), status.devices(0).sms() - sms);
+  }
+  EXPECT_TRUE(MakesProgress("train"));
+  EXPECT_EQ(StatusOf("train").job_pid(), job);
+  EXPECT_TRUE(bulk.Stop().exit.ok()) << bulk.Log();
+}
+
+TEST_F(NodeTest, SlicedBulkOnSeveralStreamsAndCopiesGiveTheRightResultsThroughTheGate) {
+  StartCoordinator("--device 0");
+  std::vector<Program*> workers;
+  for (const std::string bulk : {"gemm --matrix 4096 --slice 3 --streams 4",
+                                 "fma --slice 7 --streams 2", "membw --slice 5", "copy"}) {
+    workers.push_back(&Start("gpuworker --class bulk --warmup 0s --workload " + bulk));
+  }
+  for (const std::string realtime : {"wide --gate on --copy-in 4M --copy-out 4M",
+                                     "small --copy-in 64K --copy-out 64K --rank 2"}) {
+    workers.push_back(&Start("gpuworker --class realtime --period 50ms --workload " + realtime));
+  }
+  Settled(6);
+  const auto report = Ask<v1::Report>("report");
+  for (const v1::WorkerReport& worker : report.workers()) {
+    EXPECT_EQ(worker.gated_seconds() > 0, worker.class_() == v1::BULK) << worker.workload();
+  }
+  for (const Program* worker : workers) worker->Signal(SIGTERM);
+  for (Program* worker : workers) EXPECT_TRUE(worker->Finish().exit.ok()) << worker->Log();
+}
+
+// The holder always has a job in flight, and leaves the GPU nearly idle.
+TEST_F(NodeTest, AClosedGateStopsEveryBulkStreamYetBulkCanDrain) {
+  StartCoordinator("--device 0 --bulk-min-share 0");
+  Program& bulk = StartWorker("train", "--class bulk --workload fma --streams 3");
+  StartWorker("camera", "--class realtime --gate on --iterations 1000000 --period 100us");
+  ASSERT_TRUE(Eventually([&] { return ReportOf("train").gated_seconds() > 0.3; }));
+  const uint64_t jobs = ReportOf("train").jobs();
+  ASSERT_TRUE(MakesProgress("camera"));
+  EXPECT_EQ(ReportOf("train").jobs(), jobs);
+  EXPECT_TRUE(bulk.Stop().exit.ok()) << bulk.Log();
+}
+
 TEST_F(NodeTest, AMemoryLimitIsEnforced) {
   StartCoordinator("--device 0");
   const std::string membw =

@@ -1,0 +1,203 @@
+// The gate's protocol, with time moved by hand, and then under threads. Built with TSan.
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "common/abi/clock.h"
+#include "worker/runtime/gate_holder.h"
+#include "worker/runtime/wait_pacer.h"
+#include "worker/supervisor/lane_watchdog.h"
+
+namespace gpulane {
+namespace {
+
+constexpr int64_t kLease = 100 * kMillisecond;
+constexpr int64_t kNever = GateHolder::kNever;
+
+// Lanes 0 and 1 run kernels, and lane 2 copies.
+class GateTest : public ::testing::Test {
+ protected:
+  GateTest() {
+    gate_->kernel_lanes = 0b011;
+    gate_->copy_lanes = 0b100;
+  }
+
+  GateHolder Holder(uint32_t slot, GateHolder::Role role = {.kernels = true}) {
+    GateHolder holder(*gate_, {.slot = slot, .lease_ns = kLease});
+    holder.SetRole(role);
+    return holder;
+  }
+  LaneWatchdog Watchdog(uint32_t lane, double minimum_share) {
+    return {{*gate_, {.slot = lane, .lease_ns = kLease}}, minimum_share, now_};
+  }
+  bool Open(uint32_t lane) const { return abi::Passes(gate_->lanes.at(lane).word()); }
+
+  // Runs an overloaded holder for ten seconds, and returns the part of them that lane 0 was open.
+  double OpenShareUnderOverload(double minimum_share) {
+    GateHolder holder = Holder(0);
+    LaneWatchdog watchdog = Watchdog(0, minimum_share);
+    int open = 0;
+    for (int tick = 0; tick < 10'000; ++tick, now_ += kMillisecond) {
+      holder.NoteProgress();
+      holder.Hold(now_, now_);
+      watchdog.Tick(now_, false);
+      open += Open(0) ? 1 : 0;
+    }
+    holder.Hold(now_, kNever);
+    return open / 10'000.0;
+  }
+
+  const std::unique_ptr<abi::Gate> gate_ = std::make_unique<abi::Gate>();
+  int64_t now_ = 4290 * kSecond;  // The closed clock wraps five seconds later.
+};
+
+TEST_F(GateTest, ALaneIsClosedWhileAnyHolderIsBusy) {
+  GateHolder first = Holder(0);
+  GateHolder last = Holder(abi::kHolders - 1);
+  first.Hold(now_, now_);
+  last.Hold(now_, now_);
+  first.Hold(now_, kNever);
+  EXPECT_FALSE(Open(0));
+  last.Hold(now_, kNever);
+  EXPECT_TRUE(Open(0));
+}
+
+TEST_F(GateTest, AHolderClosesOnlyTheKindOfLaneThatItNeeds) {
+  Holder(0, {.copies = true}).Hold(now_, now_);
+  EXPECT_TRUE(Open(0));
+  EXPECT_FALSE(Open(2));
+}
+
+TEST_F(GateTest, NoticeLetsShortKernelsRunOnAfterLongOnesHaveStopped) {
+  gate_->facts[0].span_ns = 2 * kMillisecond;
+  gate_->facts[1].span_ns = 100 * kMicrosecond;
+  GateHolder holder = Holder(0);
+  const int64_t due = now_ + 10 * kMillisecond;
+  EXPECT_EQ(holder.Hold(now_, due), due - 2 * kMillisecond);
+  EXPECT_TRUE(Open(0));
+  EXPECT_EQ(holder.Hold(due - 2 * kMillisecond, due), due - 100 * kMicrosecond);
+  EXPECT_FALSE(Open(0));
+  EXPECT_TRUE(Open(1));
+  EXPECT_EQ(holder.Hold(due - 100 * kMicrosecond, due), kNever);
+  EXPECT_FALSE(Open(1));
+}
+
+TEST_F(GateTest, AHoldEndsWithItsLeaseAndOnlyProgressWinsItBack) {
+  GateHolder holder = Holder(0);
+  LaneWatchdog watchdog = Watchdog(0, 0);
+  holder.Hold(now_, now_);
+  watchdog.Tick(now_ + kLease - 1, false);
+  EXPECT_FALSE(Open(0));
+  now_ += kLease;
+  watchdog.Tick(now_, false);
+  holder.Hold(now_, now_);
+  EXPECT_TRUE(Open(0));
+  EXPECT_EQ(gate_->facts[0].expired_holds, 1U);
+
+  holder.NoteProgress();
+  holder.Hold(now_, now_);
+  watchdog.Tick(now_, false);
+  EXPECT_FALSE(Open(0));
+}
+
+TEST_F(GateTest, AHolderWhoseSlotWasTakenBackCanNoLongerCloseIt) {
+  GateHolder stale = Holder(0);
+  ++gate_->holders[0].generation;
+  stale.Hold(now_, now_);
+  EXPECT_TRUE(Open(0));
+}
+
+TEST_F(GateTest, AnOverloadedHolderLeavesBulkItsMinimumShare) {
+  EXPECT_EQ(OpenShareUnderOverload(0), 0);
+  EXPECT_NEAR(OpenShareUnderOverload(0.1), 0.1, 0.005);
+  EXPECT_NEAR(OpenShareUnderOverload(0.5), 0.5, 0.005);
+}
+
+TEST_F(GateTest, ADrainForcesItsOwnLaneOpenAfterOneLease) {
+  GateHolder holder = Holder(0);
+  LaneWatchdog watchdog = Watchdog(0, 0);
+  for (const int64_t elapsed : {kLease, kLease + 1}) {
+    holder.NoteProgress();
+    holder.Hold(now_ + elapsed, now_ + elapsed);
+    watchdog.Tick(now_ + elapsed, /*draining=*/true);
+    EXPECT_EQ(Open(0), elapsed > kLease);
+    EXPECT_FALSE(Open(1));
+  }
+}
+
+TEST_F(GateTest, OverlappingHoldsCountOnceAsTimeGated) {
+  GateHolder one = Holder(0);
+  GateHolder other = Holder(1);
+  LaneWatchdog watchdog = Watchdog(0, 0.1);
+  const auto at = [&](int ms) { return now_ + ms * kMillisecond; };
+  one.Hold(at(1), at(1));
+  other.Hold(at(2), at(2));
+  one.Hold(at(3), kNever);
+  EXPECT_EQ(watchdog.Tick(at(4), false), 3 * kMillisecond);
+  other.Hold(at(6), kNever);
+  EXPECT_EQ(watchdog.Tick(at(9), false), 2 * kMillisecond);
+}
+
+TEST_F(GateTest, UnderContentionAHeldLaneIsNeverOpenAndAllOpenInTheEnd) {
+  {
+    std::vector<std::jthread> watchdogs;
+    for (uint32_t lane = 0; lane < 2; ++lane) {
+      watchdogs.emplace_back([&, lane](const std::stop_token& stop) {
+        LaneWatchdog watchdog = Watchdog(lane, 0);
+        for (int64_t turn = 0; !stop.stop_requested(); ++turn) {
+          watchdog.Tick(now_, false);
+          gate_->facts.at(lane).span_ns = turn;
+        }
+      });
+    }
+    std::vector<std::jthread> holders;
+    // One that keeps losing its lease, to race with the watchdogs.
+    holders.emplace_back([&] {
+      for (int job = 0; job < 20'000; ++job) Holder(9).Hold(now_ - kLease, now_ - kLease);
+    });
+    for (uint32_t slot = 0; slot < 3; ++slot) {
+      holders.emplace_back([&, slot] {
+        GateHolder holder = Holder(slot);
+        for (int job = 0; job < 20'000; ++job) {
+          holder.Hold(now_, now_);
+          ASSERT_FALSE(Open(0) || Open(1));
+          holder.NoteProgress();
+          holder.Hold(now_, kNever);
+        }
+      });
+    }
+  }
+  for (uint32_t lane = 0; lane < 2; ++lane) {
+    abi::ExpireLeases(*gate_, lane, now_);
+    EXPECT_EQ(gate_->lanes.at(lane).word(), 0U);
+  }
+}
+
+TEST(WaitPacerTest, ShortStepsShareAWaitAndLongOnesEachHaveTheirOwn) {
+  WaitPacer short_steps(400);
+  EXPECT_EQ(short_steps.stride(), 1U);
+  short_steps.AddStep(30);
+  EXPECT_EQ(short_steps.stride(), 13U);
+  EXPECT_EQ(short_steps.span_ns(), 390);
+  WaitPacer long_steps(400);
+  long_steps.AddStep(1500);
+  EXPECT_EQ(long_steps.stride(), 1U);
+  EXPECT_EQ(long_steps.span_ns(), 1500);
+}
+
+TEST(WaitPacerTest, OneStallIsIgnoredAndAChangeIsFollowed) {
+  WaitPacer pacer(0);
+  for (int i = 0; i < 20; ++i) pacer.AddStep(1000);
+  pacer.AddStep(50'000);
+  EXPECT_EQ(pacer.span_ns(), 1000);
+  pacer.AddStep(2000);
+  EXPECT_EQ(pacer.span_ns(), 2000);
+  for (int i = 0; i < 64; ++i) pacer.AddStep(500);
+  EXPECT_EQ(pacer.span_ns(), 500);
+}
+
+}  // namespace
+}  // namespace gpulane
