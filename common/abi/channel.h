@@ -76,11 +76,12 @@ enum class Command : uint32_t { kWait, kRun, kDrain };
 
 enum class Phase : uint32_t {
   kStarting,
-  kReady,    // The device is open and a first job's result was right.
-  kRunning,  // `Progress::measure_from_ns` is set.
-  kDrained,  // Stopped on request; another job process may carry on.
-  kDone,     // The schedule has ended.
-  kFailed,   // `error` says why.
+  kReady,      // The device is open and a first job's result was right.
+  kRunning,    // `Progress::measure_from_ns` is set.
+  kFinishing,  // The schedule has ended, and its last jobs are in flight.
+  kDrained,    // Stopped on request; another job process may carry on.
+  kDone,
+  kFailed,  // `error` says why.
 };
 
 // The part of a grant that a running job process takes up between jobs.

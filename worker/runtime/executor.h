@@ -40,6 +40,9 @@ class Executor {
   // Returns true while it gains from being called again at once.
   virtual bool Tend(int64_t now_ns, bool quiet) = 0;
 
+  // A job is about to be submitted: gives the device a trifle to do, so that it is ready by then.
+  virtual void Wake(int64_t /*now_ns*/) {}
+
   // The longest that recent work has run between two places where it can wait on the gate.
   virtual int64_t SpanNs() const = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <utility>
 
 #include "common/abi/clock.h"
 
@@ -15,6 +16,10 @@ constexpr int64_t kLongestNapNs = 50 * kMicrosecond;
 constexpr int64_t kShortestSleepNs = 10 * kMicrosecond;
 // Background work starts only if no job is due within this time.
 constexpr int64_t kQuietNs = 60 * kMicrosecond;
+
+// After bulk work the first launch is slow: caches are cold and, without MPS, the GPU has to switch
+// contexts. A job with notice has that paid this long before it is due.
+constexpr int64_t kWakeNs = 250 * kMicrosecond;
 
 void Sleep(int64_t ns) {
   if (ns < kShortestSleepNs) return;
@@ -106,6 +111,8 @@ abi::Phase JobLoop::Run() {
     if (!draining && !SettingsChanged()) Admit(schedule, now_ns);
     if (in_flight() > 0) {
       if (Collect()) continue;
+      if (schedule.Ended(now_ns))
+        channel_.phase.store(abi::Phase::kFinishing, std::memory_order_release);
     } else if (draining || schedule.Ended(now_ns)) {
       break;
     } else if (SettingsChanged()) {
@@ -171,6 +178,10 @@ void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
     const int64_t close_ns = holder_.Hold(now_ns, in_flight() > 0 ? now_ns : announced_ns);
     sleep_ns = std::min(due_ns, close_ns) - now_ns - patience_.spin_before_ns;
     quiet = in_flight() == 0 && due_ns - now_ns > kQuietNs;
+    if (notice_ && in_flight() == 0 && due_ns - now_ns < kWakeNs &&
+        std::exchange(woken_for_ns_, due_ns) != due_ns) {
+      executor_.Wake(now_ns);
+    }
   }
   if (executor_.Tend(now_ns, quiet)) return;
   if (in_flight() > 0) {

@@ -59,6 +59,7 @@ class JobLoop {
   const GatePlace place_;
   GateHolder holder_;  // Has no role for bulk, and then does nothing.
   bool notice_ = false;
+  int64_t woken_for_ns_ = 0;  // The due time of the last job that the device was woken for.
 
   std::vector<InFlight> queue_;  // A ring, indexed by the two counts below.
   uint64_t submitted_ = 0;

@@ -36,6 +36,7 @@ class CudaExecutor : public Executor {
   void Submit() override;
   std::optional<Completion> Poll() override;
   bool Tend(int64_t now_ns, bool quiet) override { return queues_->clock.Tend(now_ns, quiet); }
+  void Wake(int64_t now_ns) override { queues_->clock.ReadSoon(now_ns); }
   int64_t SpanNs() const override { return pacer_.span_ns(); }
 
  private:

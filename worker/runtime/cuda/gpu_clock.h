@@ -28,6 +28,11 @@ class GpuClock {
   // See Executor::Tend.
   bool Tend(int64_t now_ns, bool quiet);
 
+  // Begins a reading, unless one is under way.
+  void ReadSoon(int64_t now_ns) {
+    if (!reading_) BeginReading(now_ns);
+  }
+
   ClockMap::HostTime ToHost(uint64_t global_timer_ns) const;
   // The event must have happened.
   ClockMap::HostTime ToHost(CUevent event) const;
