@@ -96,6 +96,10 @@ std::string Remarks(const v1::Report& report) {
       remark(fmt::format("GPU times are within {} of the host clock",
                          FormatTime(worker.clock_error_us() * 1e3)));
     }
+    if (worker.stalled_seconds() > 0) {
+      remark(fmt::format("STALLED: none of its jobs in flight has finished for {:.0f} s",
+                         worker.stalled_seconds()));
+    }
     if (worker.unfinished() > 0) remark(Counted(worker.unfinished(), "job") + " never finished");
     if (worker.expired_holds() > 0) {
       remark(Counted(worker.expired_holds(), "hold") +

@@ -17,7 +17,7 @@ constexpr const char* kExamples = R"(  gpucoordinator
   gpucoordinator --device 0,1 --policy priority
   gpucoordinator --device host      # no GPU needed: CPU threads stand in for one)";
 
-constexpr int64_t kReapIntervalNs = 100 * kMillisecond;
+constexpr int64_t kTendIntervalNs = 100 * kMillisecond;
 
 struct Options {
   std::string devices;
@@ -53,8 +53,8 @@ absl::Status Coordinate(const std::string& address_text, const Options& options)
   if (server.ok()) {
     Log("ready at {}, with the {} policy", address.ToString(), options.policy.name);
     while (
-        !WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kReapIntervalNs)) {
-      node->registry().Reap();
+        !WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kTendIntervalNs)) {
+      node->Tend();
     }
     node->PrepareToExit();
     server->reset();

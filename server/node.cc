@@ -59,6 +59,18 @@ Policy Node::policy() const {
   return policy_;
 }
 
+void Node::Tend() {
+  EndUntendedJobs(registry_);
+  const std::unique_lock change(change_mutex_, std::try_to_lock);
+  if (!change || policy().mps) return;
+  for (const size_t i : DevicesWithoutExperiment()) {
+    const DeviceHealth health = devices_[i]->health();
+    if (health.mps_state == v1::MPS_READY && health.census.clients.empty() && Idle(i)) {
+      devices_[i]->StopMps().IgnoreError();
+    }
+  }
+}
+
 v1::Status Node::Status() {
   const int64_t asked_at_ns = NowNs();
   for (const auto& device : devices_) device->Refresh();
@@ -110,7 +122,7 @@ absl::StatusOr<std::vector<std::string>> Node::Apply(const std::vector<size_t>& 
   for (const size_t i : devices) {
     std::ranges::move(registry_.WithTenancies([&](auto& all) { return all[i].SetPolicy(policy); }),
                       std::back_inserter(restarted));
-    // Under workers, MPS is left to idle: one of them may be about to attach.
+    // Under workers, MPS is left to idle until they have gone: one may be about to attach.
     if (!policy.mps && Idle(i)) devices_[i]->StopMps().IgnoreError();
   }
   return restarted;

@@ -24,6 +24,9 @@ class Node {
   Registry& registry() { return registry_; }
   Policy policy() const;
 
+  // What has to happen whether or not anyone calls. Call it several times a second.
+  void Tend();
+
   v1::Status Status();
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
   absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name);

@@ -27,19 +27,15 @@ absl::StatusOr<std::vector<std::string>> ChoosePolicies(const Connection& connec
   return chosen;
 }
 
-// Each kind of realtime worker by itself, then one bulk worker of each kind together.
-std::vector<std::vector<Participant>> BaselineGroups(const std::vector<Participant>& participants) {
-  std::vector<std::vector<Participant>> groups;
-  std::vector<Participant> bulk;
-  for (const Participant& participant : participants) {
-    if (participant.kind != participant.name) continue;
-    (participant.realtime ? groups.emplace_back() : bulk).push_back(participant);
+// One worker of each kind.
+std::vector<Participant> Baselines(std::vector<Participant> participants) {
+  std::erase_if(participants, [](const Participant& one) { return one.kind != one.name; });
+  for (Participant& participant : participants) {
     // Slicing is a means of protection, so what it costs counts against the policy.
     if (!participant.realtime)
-      bulk.back().options.insert(bulk.back().options.end(), {"--slice", "1"});
+      participant.options.insert(participant.options.end(), {"--slice", "1"});
   }
-  groups.push_back(std::move(bulk));
-  return groups;
+  return participants;
 }
 
 }  // namespace
@@ -50,14 +46,20 @@ absl::StatusOr<v1::Evaluation> Evaluate(const Address& address, const Scenario& 
   ASSIGN_OR_RETURN(const std::unique_ptr<Testbed> testbed, Testbed::Open(address, scenario));
   ASSIGN_OR_RETURN(const auto policies, ChoosePolicies(testbed->connection(), scenario.policies));
 
-  const auto groups = BaselineGroups(participants);
-  Progress progress(scenario.repeats * (groups.size() + policies.size()));
+  // A policy that cannot work here should say so before anything is measured.
+  for (const std::string& policy : policies) {
+    RETURN_IF_ERROR(Prefixed("leave " + policy + " out of --policies, or mend this",
+                             testbed->SetPolicy(policy)));
+  }
+
+  const std::vector<Participant> baselines = Baselines(participants);
+  Progress progress(scenario.repeats * (baselines.size() + policies.size()));
   std::vector<Round> rounds(scenario.repeats);
   for (Round& round : rounds) {
-    for (const std::vector<Participant>& group : groups) {
-      progress.BeginStep(group[0].realtime ? "realtime alone" : "bulk alone");
+    for (const Participant& baseline : baselines) {
+      progress.BeginStep(baseline.name + " alone");
       ASSIGN_OR_RETURN(const WorkerReports alone,
-                       testbed->Measure(kBaselinePolicy, group, progress));
+                       testbed->Measure(kBaselinePolicy, {&baseline, 1}, progress));
       round.alone.MergeFrom(alone);
     }
     for (const std::string& policy : policies) {

@@ -22,7 +22,8 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Open(const Address& address,
   }
   testbed->lease_ = testbed->connection().Experiment();
   v1::ExperimentStep step;
-  step.mutable_begin()->set_device(scenario.device);
+  // A private coordinator has only the devices that were asked for.
+  step.mutable_begin()->set_device(testbed->private_coordinator_ ? "" : scenario.device);
   step.mutable_begin()->set_force(scenario.force);
   RETURN_IF_ERROR(testbed->Step(step));
   return testbed;
@@ -48,15 +49,19 @@ absl::Status Testbed::Step(const v1::ExperimentStep& step) {
   return absl::OkStatus();
 }
 
+absl::Status Testbed::SetPolicy(const std::string& policy) {
+  v1::ExperimentStep step;
+  step.set_policy(policy);
+  return Step(step);
+}
+
 absl::StatusOr<WorkerReports> Testbed::Measure(const std::string& policy,
                                                std::span<const Participant> participants,
                                                const Progress& progress) {
   v1::ExperimentStep reset;
   reset.mutable_reset_figures();
-  v1::ExperimentStep set_policy;
-  set_policy.set_policy(policy);
   RETURN_IF_ERROR(Step(reset));
-  RETURN_IF_ERROR(Step(set_policy));
+  RETURN_IF_ERROR(SetPolicy(policy));
 
   std::vector<Helper> workers;
   RETURN_IF_ERROR(StartWorkers(participants, !scenario_.bulk_first, workers));

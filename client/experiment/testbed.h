@@ -24,6 +24,7 @@ class Testbed {
   const Connection& connection() const { return *connection_; }
   const v1::DeviceStatus& device() const { return state_.device(); }
 
+  absl::Status SetPolicy(const std::string& policy);
   // Runs the participants together, and measures a stretch in which all of them are warm.
   absl::StatusOr<WorkerReports> Measure(const std::string& policy,
                                         std::span<const Participant> participants,

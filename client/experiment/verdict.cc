@@ -36,13 +36,14 @@ size_t MedianPosition(const Items& items, Key key) {
   return ranked[ranked.size() / 2].second;
 }
 
-// Equal bulk workers are summed against one of them alone: several without MPS would take turns,
-// which would lower the baseline and flatter every policy. Different kinds are then averaged.
+// Each bulk worker is set against one of its kind with the GPU to itself: several without MPS would
+// take turns, which would lower the baseline and flatter every policy. Those that share the SMs are
+// summed, as are those that share the copy engine, and the two sums are averaged.
 v1::Run Score(std::span<const Participant> participants, const WorkerReports& alone,
               const WorkerReports& together) {
   double worst_ratio = 0;
   double kept = 0;
-  std::set<std::string> bulk_kinds;
+  std::set<bool> resources;
   for (const Participant& participant : participants) {
     const v1::WorkerReport& baseline = Named(alone, participant.kind);
     const v1::WorkerReport& shared = Named(together, participant.name);
@@ -50,14 +51,16 @@ v1::Run Score(std::span<const Participant> participants, const WorkerReports& al
       const double ratio = P99(baseline) == kUnknown ? kUnknown : P99(shared) / P99(baseline);
       worst_ratio = std::max(worst_ratio, ratio);
     } else {
-      bulk_kinds.insert(participant.kind);
+      resources.insert(shared.workload() == "copy");
       if (baseline.jobs() > 0) kept += shared.jobs_per_second() / baseline.jobs_per_second();
     }
   }
   v1::Run run;
   if (worst_ratio != kUnknown) run.set_p99_ratio(worst_ratio);
-  run.set_bulk_kept(kept / static_cast<double>(bulk_kinds.size()));
+  run.set_bulk_kept(kept / static_cast<double>(resources.size()));
   run.set_dropped(Dropped(together));
+  run.set_in_force(std::ranges::all_of(
+      together, [](const v1::WorkerReport& worker) { return worker.not_in_force().empty(); }));
   return run;
 }
 
@@ -123,12 +126,14 @@ void Recommend(v1::Evaluation& evaluation) {
   }
   std::vector<const v1::PolicyResult*> fit;
   for (const v1::PolicyResult& result : evaluation.results()) {
-    if (result.has_p99_ratio() && !DroppedAny(result)) fit.push_back(&result);
+    if (result.has_p99_ratio() && !DroppedAny(result) &&
+        std::ranges::all_of(result.runs(), &v1::Run::in_force))
+      fit.push_back(&result);
   }
   if (fit.empty()) {
     evaluation.set_recommendation(
-        "No policy can be recommended, as each dropped jobs or finished too few; lengthen the "
-        "realtime --period, or raise --duration.");
+        "No policy can be recommended: each dropped jobs, finished too few, or was not in force. "
+        "See the notes.");
     return;
   }
   const double best = std::ranges::min(fit, {}, &v1::PolicyResult::p99_ratio)->p99_ratio();

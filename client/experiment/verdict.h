@@ -15,7 +15,7 @@ using WorkerReports = google::protobuf::RepeatedPtrField<v1::WorkerReport>;
 
 // One pass over the baselines and every policy.
 struct Round {
-  // One worker of each kind, without MPS.
+  // One worker of each kind, each by itself and without MPS.
   WorkerReports alone;
   std::map<std::string, WorkerReports> by_policy;
 };

@@ -11,7 +11,8 @@ constexpr Table::Align kRight = Table::Align::kRight;
 
 // The realtime worker with the longest tail, and the totals of all.
 std::vector<std::string> Cells(const std::string& label, const WorkerReports& workers) {
-  const v1::Distribution latency = SlowestRealtime(workers).latency();
+  const v1::WorkerReport slowest = SlowestRealtime(workers);
+  const v1::Distribution& latency = slowest.latency();
   uint64_t jobs = 0;
   uint64_t misses = 0;
   for (const v1::WorkerReport& worker : workers) {
@@ -23,6 +24,7 @@ std::vector<std::string> Cells(const std::string& label, const WorkerReports& wo
           WithCommas(jobs),
           WithCommas(misses),
           WithCommas(Dropped(workers)),
+          TimeCell(slowest.run_time().has_p50_us(), slowest.run_time().p50_us()),
           TimeCell(latency.has_p50_us(), latency.p50_us()),
           TimeCell(latency.has_p99_us(), latency.p99_us()),
           TimeCell(latency.has_max_us(), latency.max_us())};
@@ -35,6 +37,7 @@ std::string ToText(const v1::Evaluation& evaluation) {
                {"jobs", kRight},
                {"missed", kRight},
                {"dropped", kRight},
+               {"run", kRight},
                {"p50", kRight},
                {"p99", kRight},
                {"max", kRight},
@@ -49,7 +52,8 @@ std::string ToText(const v1::Evaluation& evaluation) {
   }
   const int runs = evaluation.results().empty() ? 0 : evaluation.results(0).runs_size();
   std::string text = fmt::format(
-      "{}Device:   {}\nRealtime: {}\nBulk:     {}\nRealtime latency, over {}{:g} s:\n\n{}\n",
+      "{}Device:   {}\nRealtime: {}\nBulk:     {}\nRealtime jobs' median run time, and their "
+      "latency, over {}{:g} s:\n\n{}\n",
       evaluation.cpu_figures() ? kCpuFiguresNotice : "", evaluation.device_name(),
       fmt::join(evaluation.realtime(), "; "), fmt::join(evaluation.bulk(), "; "),
       runs > 1 ? fmt::format("the median of {} runs of ", runs) : "", evaluation.seconds(),

@@ -28,6 +28,7 @@ CsvRow& CsvRow::AddWorker(const v1::WorkerReport& worker) {
       .Add("deadline_misses", worker.deadline_misses())
       .Add("longest_miss_streak", worker.longest_miss_streak())
       .Add("lost_records", worker.lost_records())
+      .AddFigure("stalled_seconds", true, worker.stalled_seconds())
       .AddFigure("seconds", true, worker.seconds())
       .AddFigure("jobs_per_second", true, worker.jobs_per_second())
       .AddFigure("gated_seconds", true, worker.gated_seconds())

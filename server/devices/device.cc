@@ -21,8 +21,8 @@ absl::StatusOr<UniqueFd> LockGpu(const DeviceInfo& gpu) {
   absl::StatusOr<UniqueFd> lock = LockFile(fmt::format("{}/gpulane-{}.lock", directory, gpu.uuid));
   if (!absl::IsResourceExhausted(lock.status())) return lock;
   return Failed(
-      "another gpucoordinator owns {} ({}); use that one, stop it, or name other GPUs with "
-      "--device",
+      "another gpucoordinator, or a `gpuctl evaluate`, owns {} ({}); wait for it or stop it, or "
+      "name other GPUs with --device",
       gpu.Label(), gpu.uuid);
 }
 
@@ -128,6 +128,12 @@ void Device::Check() {
       }
     }
     found.mps_state = v1::MPS_READY;
+    // The daemon starts a new server only for a new client, so one has to try.
+    if (client_checked_ && census.ok() && census->server == 0) {
+      client_checked_ = false;
+      restart_failure_ = "the MPS server has died";
+    }
+    if (found.mps_problem.empty() && !client_checked_) found.mps_problem = restart_failure_;
   } else if (mps_wanted_) {
     found.mps_problem = restart_failure_;
   }
@@ -144,12 +150,13 @@ void Device::Check() {
 }
 
 void Device::Recover() {
-  if (!mps_wanted_ || (daemon_ && daemon_->process().Alive()) || NowNs() < restart_at_ns_) return;
-  if (daemon_ && !StopDaemon().ok()) return;
+  const bool daemon_alive = daemon_ && daemon_->process().Alive();
+  if (!mps_wanted_ || (daemon_alive && client_checked_) || NowNs() < restart_at_ns_) return;
+  if (daemon_ && !daemon_alive && !StopDaemon().ok()) return;
   // A daemon that has stayed up for a while starts the back-off afresh.
   const bool settled = NowNs() > restart_at_ns_ + kLongestBackoffNs;
   backoff_ns_ = settled ? kSecond : std::clamp(2 * backoff_ns_, kSecond, kLongestBackoffNs);
-  restart_failure_ = Message(StartDaemon());
+  restart_failure_ = Message(daemon_alive ? CheckWithClient() : StartDaemon());
   restart_at_ns_ = NowNs() + backoff_ns_;
   Check();
 }
@@ -180,12 +187,10 @@ absl::Status Device::StartDaemon() {
   const DeviceInfo gpu = info();
   ASSIGN_OR_RETURN(daemon_, MpsDaemon::Start(directories_, gpu.uuid));
   if (const absl::Status checked = CheckWithClient(); !checked.ok()) {
-    const std::string logs = daemon_->EndOfLogs();
     daemon_->TakeCensus().IgnoreError();
     daemon_->Stop().IgnoreError();
     daemon_.reset();
-    return Failed("MPS does not work on {}: {}. The timeslice policy needs no MPS.{}", gpu.Label(),
-                  Message(checked), logs);
+    return checked;
   }
   Log("{}: MPS is ready (daemon {}, logs in {})", gpu.Label(), daemon_->process().pid(),
       directories_.logs.string());
@@ -196,11 +201,15 @@ absl::Status Device::StartDaemon() {
 absl::Status Device::CheckWithClient() {
   v1::Grant whole;
   whole.set_mps(true);
-  ASSIGN_OR_RETURN(const Capacity seen, CheckMpsClient(info(), EnvironmentFor(whole)));
-  client_checked_ = true;
+  const absl::StatusOr<Capacity> seen = CheckMpsClient(info(), EnvironmentFor(whole));
+  client_checked_ = seen.ok();
+  if (!seen.ok()) {
+    return Failed("MPS does not work on {}: {}. The timeslice and isolated policies need no MPS.{}",
+                  info().Label(), Message(seen.status()), daemon_->EndOfLogs());
+  }
   const std::scoped_lock lock(mutex_);
-  info_.capacity.highest_priority = seen.highest_priority;
-  info_.capacity.pool_step = seen.pool_step;
+  info_.capacity.highest_priority = seen->highest_priority;
+  info_.capacity.pool_step = seen->pool_step;
   return absl::OkStatus();
 }
 

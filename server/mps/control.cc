@@ -26,7 +26,7 @@ absl::StatusOr<std::filesystem::path> MpsControl::FindProgram() {
   }
   return Failed(
       "{} is not on PATH; install it (Debian: nvidia-cuda-mps; Ubuntu: nvidia-compute-utils-NNN), "
-      "or use the timeslice policy, which needs no MPS",
+      "or use the timeslice or isolated policy, which need no MPS",
       kProgram);
 }
 

@@ -103,7 +103,9 @@ class Planner {
     } else {
       for (const size_t i : bulk_) {
         plan_.grants[i].set_sms(PoolFor(claims_[i]));
-        plan_.grants[i].set_pool(plan_.grants[i].sms() < capacity_.sms);
+        // Even one of the whole GPU, so that shrinking it later needs no restart.
+        plan_.grants[i].set_pool(!capacity_.host() &&
+                                 plan_.grants[i].sms() % capacity_.pool_step == 0);
       }
     }
   }

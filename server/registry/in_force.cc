@@ -12,7 +12,11 @@ namespace {
 std::string Lapse(const Worker& worker, const DeviceHealth& health) {
   const bool leaving = worker.state == v1::DRAINING || worker.state == v1::ENDED;
   if (leaving && (!worker.job || worker.up_to_date())) return "";
-  if (!worker.up_to_date() || !worker.measured || !worker.job) return "is taking up its grant";
+  if (!worker.up_to_date() || !worker.measured || !worker.job) {
+    if (!worker.silent(NowNs())) return "is taking up its grant";
+    return fmt::format("lacks its grant, as its gpuworker (pid {}) does not answer",
+                       worker.supervisor.pid());
+  }
 
   const v1::Grant& grant = worker.orders.grant();
   if (!grant.cpus().empty()) {
@@ -42,10 +46,11 @@ std::string Named(pid_t pid) {
 
 }  // namespace
 
-std::vector<std::string> WorkerLapses(const std::list<Worker>& workers,
-                                      const DeviceHealth& health) {
+std::vector<std::string> WorkerLapses(const std::list<Worker>& workers, const DeviceHealth& health,
+                                      Count count) {
   std::vector<std::string> causes;
   for (const Worker& worker : workers) {
+    if (count == Count::kThoseRunning && !worker.measured) continue;
     const std::string lapse = Lapse(worker, health);
     if (!lapse.empty()) causes.push_back(worker.name() + " " + lapse);
   }

@@ -11,8 +11,12 @@
 
 namespace gpulane {
 
+// A worker that has yet to run its jobs holds up "in force", but spoils nobody's figures.
+enum class Count { kEveryWorker, kThoseRunning };
+
 // Workers that do not run under their current grant.
-std::vector<std::string> WorkerLapses(const std::list<Worker>& workers, const DeviceHealth& health);
+std::vector<std::string> WorkerLapses(const std::list<Worker>& workers, const DeviceHealth& health,
+                                      Count count);
 
 // Processes on the device that are neither among `ours` nor the MPS server. NVML gives pids as seen
 // from outside any container; inside one (`same_pids` false), only their number can be compared.

@@ -181,12 +181,14 @@ absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request) {
   const int64_t now_ns = NowNs();
   tenancy->Update(*worker, request, now_ns);
   worker->page->heading.set_state(request.state());
+  worker->page->heading.set_stalled_seconds(request.stalled_seconds());
   worker->page->heading.set_failure(Printable(request.failure().substr(0, 1024)));
   if (request.interval().sequence() > worker->sequence) {
     worker->sequence = request.interval().sequence();
     // Only realtime figures are spoiled by a lapse.
-    worker->page->history.Add(
-        now_ns, stats, worker->claim.realtime ? tenancy->NotInForce() : std::vector<std::string>());
+    worker->page->history.Add(now_ns, stats,
+                              worker->claim.realtime ? tenancy->NotInForce(Count::kThoseRunning)
+                                                     : std::vector<std::string>());
   }
   return OrdersFor(found->second);
 }
@@ -208,11 +210,6 @@ absl::StatusOr<v1::Reservation> Registry::SetReservation(const v1::SetReservatio
   return reservation;
 }
 
-void Registry::Reap() {
-  const std::scoped_lock lock(mutex_);
-  ReapLocked();
-}
-
 void Registry::ReapLocked() {
   const int64_t now_ns = NowNs();
   for (Tenancy& tenancy : tenancies_) {
@@ -222,6 +219,7 @@ void Registry::ReapLocked() {
       if (heading.state() != v1::ENDED)
         heading.set_failure("gpuworker ended without a last report");
       heading.set_state(v1::ENDED);
+      heading.clear_stalled_seconds();
       if (heading.failure().empty()) {
         Log("{} has ended", worker.name());
       } else {
@@ -271,9 +269,9 @@ std::vector<Registry::Handle> Registry::Find(const Filter& filter) {
   return handles;
 }
 
-void Registry::OrderStop(const Filter& filter) {
+void Registry::ForEach(const Filter& filter, const std::function<void(Worker&)>& change) {
   const std::scoped_lock lock(mutex_);
-  for (const Placed& placed : Select(filter)) placed.worker->orders.set_stop(true);
+  for (const Placed& placed : Select(filter)) change(*placed.worker);
 }
 
 void Registry::SetAdmitting(bool admitting) {

@@ -34,15 +34,12 @@ class Registry {
   absl::StatusOr<v1::JoinResponse> Join(const v1::JoinRequest& request);
   absl::StatusOr<v1::Orders> Sync(const v1::SyncRequest& request);
   absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
-  // Returns the shares of workers whose processes are gone.
-  void Reap();
 
   v1::Status Status();
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
 
   std::vector<Handle> Find(const Filter& filter);
-  // Orders the workers to drain and end.
-  void OrderStop(const Filter& filter);
+  void ForEach(const Filter& filter, const std::function<void(Worker&)>& change);
   void SetAdmitting(bool admitting);
   void ForgetFigures(const std::string& experiment);
 
@@ -60,6 +57,7 @@ class Registry {
     Worker* worker = nullptr;
   };
 
+  // Returns the shares of workers whose processes are gone. Every query begins with it.
   void ReapLocked();
   std::vector<Placed> Select(const Filter& filter);
   absl::StatusOr<std::string> NameFor(const v1::JoinRequest& request);

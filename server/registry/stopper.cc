@@ -33,7 +33,7 @@ std::string FailureOf(Registry& registry, const std::string& name) {
 
 absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filter& filter) {
   const std::vector<Registry::Handle> workers = registry.Find(filter);
-  registry.OrderStop(filter);
+  registry.ForEach(filter, [](Worker& worker) { worker.orders.set_stop(true); });
   const int64_t ordered_at_ns = NowNs();
   absl::Status outcome;
   v1::Stopped stopped;
@@ -45,6 +45,26 @@ absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filt
   }
   RETURN_IF_ERROR(outcome);
   return stopped;
+}
+
+void EndUntendedJobs(Registry& registry) {
+  const auto untended_for = [](const Worker& worker, int64_t ns) {
+    return worker.untended_since_ns != 0 && NowNs() - worker.untended_since_ns > ns;
+  };
+  const auto overdue = [&](const Worker& worker) {
+    return untended_for(worker, kSupervisorPatienceNs);
+  };
+  for (const Registry::Handle& worker : registry.Find(overdue)) {
+    if (worker.job) worker.job->Signal(SIGTERM);
+  }
+  const auto stuck = [&](const Worker& worker) {
+    return untended_for(worker, kSupervisorPatienceNs + worker.join.grace_ms() * kMillisecond);
+  };
+  for (const Registry::Handle& worker : registry.Find(stuck)) {
+    if (const absl::Status evicted = EvictJob(registry, worker.session); !evicted.ok())
+      Warn("{}", Message(evicted));
+    registry.ForEach(InSession(worker.session), [](Worker& tried) { tried.untended_since_ns = 0; });
+  }
 }
 
 absl::Status EvictJob(Registry& registry, const std::string& session) {

@@ -6,14 +6,15 @@
 #include "common/process_id.h"
 #include "common/proto_equal.h"
 #include "server/policy/plan.h"
-#include "server/registry/in_force.h"
 
 namespace gpulane {
 namespace {
 
 // The part of a grant that a process cannot change once it has started.
-bool SameForLife(const v1::Orders& orders, const v1::Grant& grant, const Environment& cuda) {
+bool SameForLife(const Worker& worker, const v1::Grant& grant, const Environment& cuda) {
+  const v1::Orders& orders = worker.orders;
   const v1::Grant& old = orders.grant();
+  if (worker.claim.job.uses_libraries() && grant.pool() && !old.pool()) return false;
   return Environment(orders.environment().begin(), orders.environment().end()) == cuda &&
          std::ranges::equal(old.cpus(), grant.cpus()) &&
          old.low_priority() == grant.low_priority() && old.memory_bytes() == grant.memory_bytes();
@@ -24,7 +25,7 @@ bool SameForLife(const v1::Orders& orders, const v1::Grant& grant, const Environ
 bool MustWaitFor(const Worker& worker, const Worker& other) {
   if (&other == &worker || other.up_to_date()) return false;
   if (!worker.claim.realtime) return !other.claim.realtime && other.job.has_value();
-  return other.job.has_value() || other.state != v1::ENDED;
+  return other.job.has_value() || (other.state != v1::ENDED && !other.silent(NowNs()));
 }
 
 GateSlots::Use GateUse(const Claim& claim) {
@@ -124,7 +125,7 @@ std::vector<std::string> Tenancy::Replan() {
     if (!Equal(*grant, orders.grant())) {
       const Environment cuda = device_->EnvironmentFor(*grant);
       orders.set_generation(orders.generation() + 1);
-      if (!SameForLife(orders, *grant, cuda)) {
+      if (!SameForLife(worker, *grant, cuda)) {
         orders.set_process_generation(orders.generation());
         restarted.push_back(worker.name());
       }
@@ -148,6 +149,7 @@ void Tenancy::ForgetJob(Worker& worker, int64_t now_ns) {
 
 void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns) {
   worker.state = report.state();
+  worker.heard_at_ns = now_ns;
   if (worker.job && !worker.job->Alive()) ForgetJob(worker, now_ns);
   if (!worker.job && report.has_job()) {
     // Only the supervisor's own child, since eviction will kill whatever is named here.
@@ -177,7 +179,19 @@ std::list<Worker> Tenancy::Reap(int64_t now_ns) {
   for (auto next = workers_.begin(); next != workers_.end();) {
     const auto worker = next++;
     if (worker->job && !worker->job->Alive()) ForgetJob(*worker, now_ns);
-    if (!worker->job && !worker->supervisor.Alive()) gone.splice(gone.end(), workers_, worker);
+    const bool orphan = !worker->supervisor.Alive();
+    if (orphan && !worker->job) {
+      gone.splice(gone.end(), workers_, worker);
+      continue;
+    }
+    if (orphan) worker->state = v1::DRAINING;
+    const bool encroaching =
+        !worker->claim.realtime && !worker->up_to_date() && worker->silent(now_ns);
+    if (!worker->job || (!orphan && !encroaching)) {
+      worker->untended_since_ns = 0;
+    } else if (worker->untended_since_ns == 0) {
+      worker->untended_since_ns = now_ns;
+    }
   }
   for (const Worker& worker : gone)
     device_->gate().GiveBack(GateUse(worker.claim), worker.gate.slot());
@@ -204,9 +218,9 @@ std::vector<std::string> Tenancy::Foreigners() const {
   return Strangers(device_->health(), std::move(ours), InInitialPidNamespace());
 }
 
-std::vector<std::string> Tenancy::NotInForce() const {
+std::vector<std::string> Tenancy::NotInForce(Count count) const {
   const DeviceHealth health = device_->health();
-  std::vector<std::string> causes = WorkerLapses(workers_, health);
+  std::vector<std::string> causes = WorkerLapses(workers_, health, count);
   if (policy_.mps && health.mps_state == v1::MPS_DEGRADED) causes.emplace_back("MPS is degraded");
   std::ranges::move(Foreigners(), std::back_inserter(causes));
   return causes;
@@ -216,7 +230,7 @@ void Tenancy::Describe(v1::Status& status) const {
   const DeviceInfo info = device_->info();
   const DeviceHealth health = device_->health();
   const std::vector<Claim> claims = Claims();
-  const std::vector<std::string> causes = NotInForce();
+  const std::vector<std::string> causes = NotInForce(Count::kEveryWorker);
 
   v1::DeviceStatus& device = *status.add_devices();
   device.set_index(info.index);

@@ -8,7 +8,7 @@
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device.h"
 #include "server/policy/policy.h"
-#include "server/registry/worker.h"
+#include "server/registry/in_force.h"
 
 namespace gpulane {
 
@@ -39,7 +39,7 @@ class Tenancy {
 
   v1::Orders OrdersFor(const Worker& worker) const;
   std::vector<std::string> Foreigners() const;
-  std::vector<std::string> NotInForce() const;
+  std::vector<std::string> NotInForce(Count count) const;
   // Adds the device and its workers.
   void Describe(v1::Status& status) const;
 

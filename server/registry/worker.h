@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "common/abi/clock.h"
 #include "common/process.h"
 #include "gpulane/v1/session.pb.h"
 #include "server/policy/ledger.h"
@@ -28,8 +29,13 @@ struct Worker {
   std::optional<v1::Measured> measured;
   int64_t measured_at_ns = 0;  // When this job process first reported that.
   uint64_t sequence = 0;
+  int64_t heard_at_ns = NowNs();
+
+  // Since when its job process has run with nobody to stop it or to pass on its new grant; else 0.
+  int64_t untended_since_ns = 0;
 
   const std::string& name() const { return claim.name; }
+  bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
   bool up_to_date() const { return generation == orders.generation(); }
 };
 

@@ -45,11 +45,17 @@ TEST(VerdictTest, EqualBulkWorkersAreSummedAgainstOneAlone) {
   EXPECT_DOUBLE_EQ(result.bulk_kept(), 0.9);
 }
 
-TEST(VerdictTest, DifferentBulkWorkersAreAveraged) {
-  const auto result =
-      Judged({{Figures(20, {100, 10}), {{"a", Figures(30, {90, 7})}}}}, {"gemm", "copy"})
-          .results(0);
-  EXPECT_DOUBLE_EQ(result.bulk_kept(), 0.8);
+TEST(VerdictTest, BulkWorkersAreSummedIfTheyShareTheSmsAndAveragedIfNot) {
+  Round round{Figures(20, {100, 10}), {{"a", Figures(30, {50, 4})}}};
+  EXPECT_DOUBLE_EQ(Judged({round}, {"gemm", "fma"}).results(0).bulk_kept(), 0.9);
+  round.by_policy["a"][2].set_workload("copy");
+  EXPECT_DOUBLE_EQ(Judged({round}, {"gemm", "copy"}).results(0).bulk_kept(), 0.45);
+}
+
+TEST(VerdictTest, APolicyThatWasNotInForceIsNeverPicked) {
+  Round round{Figures(20, {100}), {{"a", Figures(30, {90})}}};
+  round.by_policy["a"][0].add_not_in_force("bulk-1 is not attached");
+  EXPECT_EQ(Judged({round}).recommended(), "");
 }
 
 TEST(VerdictTest, RepeatsGiveMediansAgainstEachRoundsOwnBaselines) {

@@ -65,6 +65,26 @@ TEST_F(GrantsTest, NewWorkersWaitForBulkThatHasNotShrunk) {
   Settled(3);
 }
 
+TEST_F(GrantsTest, SuspendedBulkCannotKeepAReservationFromTakingEffect) {
+  StartCoordinator("--device 0");
+  Program& suspended = StartWorker("train", kBulk);
+  const pid_t job = StatusOf("train").job_pid();
+  suspended.Signal(SIGSTOP);
+  StartWorker("camera", kRealtime);
+  EXPECT_FALSE(Exists(job));
+  suspended.Signal(SIGCONT);
+  EXPECT_EQ(Settled(2).workers(0).measured().sms(), 124U);
+}
+
+TEST_F(GrantsTest, BulkThatIsStillWaitingEndsWhenTheCoordinatorHasGone) {
+  Program& coordinator = StartCoordinator("--device host --policy reserve");
+  StartWorker("stuck", "--class bulk").Signal(SIGSTOP);
+  Program& late = Start("gpuworker --class bulk --name late");
+  ASSERT_TRUE(Eventually([&] { return StatusOf("late").state() == v1::WAITING; }));
+  coordinator.Stop(SIGKILL);
+  EXPECT_THAT(late.Finish().err, HasSubstr("before this worker could begin"));
+}
+
 TEST_F(GrantsTest, LimitsReachTheJobInTheOneSpellingThatMpsReadsRightly) {
   environment_["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = "5";
   StartCoordinator("--device 0 --policy priority");
@@ -112,6 +132,8 @@ TEST_F(GrantsTest, WithNoMpsProgramTheMessageNamesThePackageAndTheAlternative) {
   EXPECT_EQ(output.exit.code, 1);
   EXPECT_THAT(output.err, AllOf(HasSubstr("nvidia-cuda-mps-control"), HasSubstr("install"),
                                 HasSubstr("timeslice")));
+  EXPECT_THAT(Run("gpuctl evaluate").err,
+              AllOf(HasSubstr("leave mps out of --policies"), Not(HasSubstr("measuring"))));
   StartCoordinator("--policy timeslice");
   EXPECT_EQ(Run("gpuctl policy set mps").exit.code, 1);
   EXPECT_EQ(Status().policy(), "timeslice");

@@ -55,8 +55,7 @@ TEST_F(MpsLifetimeTest, MpsIsLeftRunningUnderWorkersAndTheNextCoordinatorTakesIt
 TEST_F(MpsLifetimeTest, OneCoordinatorOwnsAGpu) {
   StartCoordinator("--device 0");
   const std::string elsewhere = "--address unix:" + (directory_ / "other.sock").string();
-  EXPECT_THAT(Run("gpucoordinator " + elsewhere).err,
-              HasSubstr("another gpucoordinator owns GPU 0"));
+  EXPECT_THAT(Run("gpucoordinator " + elsewhere).err, HasSubstr("owns GPU 0"));
   StartCoordinator("--device 1 " + elsewhere);
   EXPECT_EQ(Status().devices(0).mps_state(), v1::MPS_READY);
 }
@@ -126,6 +125,49 @@ TEST_F(MpsLifetimeTest, ADeadDaemonIsReplaced) {
   EXPECT_FALSE(Exists(before.mps_server_pid()));
   StartWorker("train", kBulk);
   Settled(1);
+}
+
+TEST_F(MpsLifetimeTest, ADeadServerFailsItsClientsAndStopsAdmissionUntilANewOneWorks) {
+  StartCoordinator("--device 0");
+  Program& worker = StartWorker("train", kBulk);
+  Switch(fakes::kServerCrashes, true);
+  kill(Status().devices(0).mps_server_pid(), SIGKILL);
+  EXPECT_THAT(worker.Finish().err, HasSubstr("MPS server is not serving"));
+  EXPECT_TRUE(Eventually([&] {
+    return Status().devices(0).mps_problem().find("Server exited") != std::string::npos;
+  }));
+  EXPECT_THAT(Run("gpuworker " + std::string(kBulk)).err, HasSubstr("refused on GPU 0"));
+  Switch(fakes::kServerCrashes, false);
+  ASSERT_TRUE(Reaches(0, v1::MPS_READY));
+  StartWorker("again", kBulk);
+}
+
+TEST_F(MpsLifetimeTest, AHungJobIsReportedAsStalledAndEndsWithItsSchedule) {
+  StartCoordinator("--device 0");
+  Program& worker = StartWorker("camera", kRealtime + std::string("--duration 5s --grace 200ms"));
+  Switch(fakes::kHang, true);
+  EXPECT_TRUE(Eventually([&] { return ReportOf("camera").stalled_seconds() >= 1; }));
+  EXPECT_THAT(worker.Finish().err, HasSubstr("was terminated"));
+  const v1::WorkerReport report = ReportOf("camera");
+  EXPECT_GT(report.unfinished(), 0U);
+  EXPECT_EQ(report.jobs() + report.dropped() + report.unfinished(), 1000U);
+}
+
+TEST_F(MpsLifetimeTest, AStuckJobWhoseSupervisorWasKilledIsEndedSafely) {
+  StartCoordinator("--device 0");
+  Program& worker = StartWorker("train", kBulk + std::string("--grace 200ms"));
+  Switch(fakes::kHang, true);
+  worker.Stop(SIGKILL);
+  Settled(0);
+  EXPECT_THAT(MpsCommands(), HasSubstr("terminate_client"));
+}
+
+TEST_F(MpsLifetimeTest, MpsStopsOnceNeitherThePolicyNorAWorkerNeedsIt) {
+  StartCoordinator("--device 0");
+  Program& worker = StartWorker("train", kBulk);
+  EXPECT_TRUE(Run("gpuctl policy set timeslice").exit.ok());
+  worker.Stop();
+  EXPECT_TRUE(Reaches(0, v1::MPS_OFF));
 }
 
 TEST_F(MpsLifetimeTest, AHungDaemonStopsAdmissionButCostsNoRunningJob) {

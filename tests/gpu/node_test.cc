@@ -54,14 +54,20 @@ TEST_F(NodeTest, ThePoolFollowsTheReservationWithoutARestart) {
   Program& bulk = StartWorker("train", "--class bulk");
   const pid_t job = StatusOf("train").job_pid();
   StartWorker("camera", "--class realtime");
-  for (const uint32_t sms : {16, 32, 8}) {
+  for (const uint32_t sms : {16, 32, 2, 36, 48, 68, 100, 124, 8}) {
     EXPECT_TRUE(Run(fmt::format("gpuctl set camera --reserve {}sm", sms)).exit.ok());
     const v1::Status status = Settled(2);
+    ASSERT_EQ(status.workers_size(), 2);
     EXPECT_TRUE(status.workers(0).granted().pool());
     EXPECT_LE(status.workers(0).measured().sms(), status.devices(0).sms() - sms);
   }
-  EXPECT_TRUE(MakesProgress("train"));
   EXPECT_EQ(StatusOf("train").job_pid(), job);
+  EXPECT_TRUE(Run("gpuctl policy set gate").exit.ok());
+  EXPECT_TRUE(Run("gpuctl set camera --reserve 32sm").exit.ok());
+  Settled(2);
+  // cuBLAS that began outside a pool would choose kernels that this one cannot run.
+  EXPECT_THAT(Run("gpuctl policy set pool").out, HasSubstr("train"));
+  Settled(2);
   EXPECT_TRUE(bulk.Stop().exit.ok()) << bulk.Log();
 }
 

@@ -13,6 +13,17 @@ namespace {
 
 constexpr int64_t kPatienceNs = 30 * kSecond;
 
+// The programs run in sessions of their own, so a signal that ends the test has to be passed on.
+std::list<Program>* running_programs = nullptr;
+
+void StopProgramsAndDie(int signal) {
+  if (running_programs != nullptr) {
+    for (const Program& program : *running_programs) program.Signal(SIGTERM);
+  }
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+}
+
 template <typename Items>
 auto Find(const Items& items, const std::string& name) {
   typename Items::value_type found;
@@ -25,7 +36,9 @@ auto Find(const Items& items, const std::string& name) {
 }  // namespace
 
 bool Eventually(const std::function<bool()>& condition) {
-  return WaitUntil(condition, kPatienceNs, 20 * kMillisecond);
+  // A test that has failed already should not go on to wait in vain many times.
+  return WaitUntil(condition, ::testing::Test::HasFailure() ? 2 * kSecond : kPatienceNs,
+                   20 * kMillisecond);
 }
 
 bool Exists(pid_t pid) { return DescribeProcess(pid).has_value(); }
@@ -48,6 +61,8 @@ Output Program::Stop(int signal) {
 }
 
 Sandbox::Sandbox() : environment_(CudaEnvironment({})) {
+  running_programs = &programs_;
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, StopProgramsAndDie);
   // Short, because socket paths must be.
   std::string pattern = "/tmp/gpulane-test-XXXXXX";
   directory_ = mkdtemp(pattern.data());
@@ -67,6 +82,7 @@ void Sandbox::TearDown() {
       std::printf("-- process %d said:\n%s", program->pid(), program->Log().c_str());
   }
   EXPECT_TRUE(Eventually([&] { return Survivors().empty(); })) << "processes were left running";
+  running_programs = nullptr;
   std::filesystem::remove_all(directory_);
 }
 
@@ -115,14 +131,24 @@ v1::WorkerReport Sandbox::ReportOf(const std::string& name) {
 
 v1::Status Sandbox::Settled(int workers) {
   v1::Status status;
+  std::string failures;
   const bool settled = Eventually([&] {
     status = Status();
+    if (status.workers_size() < workers) failures = ReportedFailures();
+    if (!failures.empty()) return true;
     return status.workers_size() == workers &&
            std::ranges::count(status.workers(), v1::RUNNING, &v1::WorkerStatus::state) == workers &&
            std::ranges::all_of(status.devices(), &v1::DeviceStatus::in_force);
   });
-  EXPECT_TRUE(settled) << status.DebugString();
+  EXPECT_TRUE(settled && failures.empty()) << failures << status.DebugString();
   return status;
+}
+
+std::string Sandbox::ReportedFailures() {
+  const auto report = Ask<v1::Report>("report");
+  std::string failures;
+  for (const v1::WorkerReport& worker : report.workers()) failures += worker.failure();
+  return failures;
 }
 
 bool Sandbox::MakesProgress(const std::string& name) {

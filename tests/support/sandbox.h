@@ -83,6 +83,8 @@ class Sandbox : public ::testing::Test {
   Environment environment_;
 
  private:
+  std::string ReportedFailures();
+
   std::list<Program> programs_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/file_lock.h"
 #include "common/log.h"
 #include "common/proto_equal.h"
 #include "common/rpc.h"
@@ -26,11 +27,16 @@ absl::StatusOr<std::unique_ptr<CoordinatorLink>> CoordinatorLink::Join(
   auto stub = std::make_unique<Stub>(Stub{v1::Sessions::NewStub(OpenChannel(address))});
   ASSIGN_OR_RETURN(v1::JoinResponse welcome,
                    Call(*stub->sessions, &Sessions::Join, request, 10 * kSecond));
-  return std::unique_ptr<CoordinatorLink>(new CoordinatorLink(std::move(stub), std::move(welcome)));
+  return std::unique_ptr<CoordinatorLink>(
+      new CoordinatorLink(address, std::move(stub), std::move(welcome)));
 }
 
-CoordinatorLink::CoordinatorLink(std::unique_ptr<Stub> stub, v1::JoinResponse welcome)
-    : stub_(std::move(stub)), welcome_(std::move(welcome)), orders_(welcome_.orders()) {
+CoordinatorLink::CoordinatorLink(Address address, std::unique_ptr<Stub> stub,
+                                 v1::JoinResponse welcome)
+    : stub_(std::move(stub)),
+      welcome_(std::move(welcome)),
+      address_(std::move(address)),
+      orders_(welcome_.orders()) {
   state_.set_state(v1::STARTING);
   thread_ = std::jthread([this](const std::stop_token& stop) { Loop(stop); });
 }
@@ -87,6 +93,7 @@ bool CoordinatorLink::Sync() {
       Warn("{}. This worker carries on under its last grant.", Message(orders.status()));
     }
   }
+  gone_ = !orders.ok() && (absl::IsNotFound(orders.status()) || !IsLocked(address_.LockPath()));
   if (!orders.ok()) return false;
   unacknowledged_.Clear();
   const std::scoped_lock lock(mutex_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -21,6 +22,8 @@ class CoordinatorLink {
 
   const v1::JoinResponse& welcome() const { return welcome_; }
   v1::Orders orders() const;
+  // Whether the coordinator has exited, as against being slow.
+  bool gone() const { return gone_; }
   // Rings when the orders have changed.
   const Doorbell& news() const { return news_; }
 
@@ -33,7 +36,7 @@ class CoordinatorLink {
  private:
   struct Stub;
 
-  CoordinatorLink(std::unique_ptr<Stub> stub, v1::JoinResponse welcome);
+  CoordinatorLink(Address address, std::unique_ptr<Stub> stub, v1::JoinResponse welcome);
   void Loop(const std::stop_token& stop);
   bool Sync();
 
@@ -41,6 +44,8 @@ class CoordinatorLink {
   const v1::JoinResponse welcome_;
   const Doorbell news_;
   const Doorbell wake_;
+  const Address address_;
+  std::atomic<bool> gone_ = false;
 
   mutable std::mutex mutex_;
   v1::Orders orders_;

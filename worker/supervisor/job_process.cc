@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/abi/clock.h"
 #include "common/files.h"
 #include "common/process_id.h"
 #include "common/text.h"
@@ -63,6 +64,7 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
                                                                 {abi::kGateFd, gate_->fd()}}}));
   identity_ = DescribeProcess(process().pid()).value_or(ProcessInfo()).identity;
   started_under_ = orders;
+  progressed_ns_ = NowNs();
   return absl::OkStatus();
 }
 
@@ -107,6 +109,8 @@ void JobProcess::Describe(v1::SyncRequest& state) const {
   if (identity_.pid != 0) *state.mutable_job() = ToProto(identity_);
   state.set_generation(channel_->applied_generation.load(std::memory_order_acquire));
   if (state.generation() == 0) return;
+  const int64_t stalled_seconds = StalledNs(NowNs()) / kSecond;
+  state.set_stalled_seconds(static_cast<double>(stalled_seconds));
   state.mutable_measured()->set_sms(channel_->sms.load(std::memory_order_relaxed));
   state.mutable_measured()->set_mps(channel_->mps.load(std::memory_order_relaxed) != 0);
   state.mutable_measured()->set_span_us(static_cast<double>(channel_->span_ns.load()) / 1e3);
@@ -116,7 +120,11 @@ void JobProcess::Describe(v1::SyncRequest& state) const {
 std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
   // Ask first: a process that has ended has written all its records.
   const std::optional<ExitStatus> exit = child_->Wait(0);
+  const int64_t now_ns = NowNs();
+  if (phase() != abi::Phase::kStarting && channel_->progress.in_flight.load() == 0)
+    progressed_ns_ = now_ns;
   channel_->records.Drain([&](const abi::JobRecord& record) {
+    if (record.dropped == 0) progressed_ns_ = now_ns;
     folder.Add(record, channel_->progress.measure_from_ns.load(std::memory_order_relaxed));
   });
   folder.AddLost(channel_->records.TakeLost());

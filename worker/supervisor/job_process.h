@@ -32,6 +32,8 @@ class JobProcess {
   abi::Phase phase() const { return channel_->phase.load(std::memory_order_acquire); }
   bool under_mps() const { return started_under_.grant().mps(); }
   bool warming_up(int64_t now_ns) const;
+  // For how long it has been starting, or has had jobs in flight, without finishing one.
+  int64_t StalledNs(int64_t now_ns) const { return now_ns - progressed_ns_; }
   // Whether the orders change what is fixed for a process's life.
   bool NeedsRestartFor(const v1::Orders& orders) const;
   // Passes on the rest of them, as soon as the process can take them.
@@ -58,6 +60,7 @@ class JobProcess {
   std::optional<ChildProcess> child_;
   ProcessIdentity identity_;
   v1::Orders started_under_;
+  int64_t progressed_ns_ = 0;
 };
 
 }  // namespace gpulane

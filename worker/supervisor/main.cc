@@ -1,5 +1,8 @@
 // gpuworker: joins a coordinator, and supervises a job process under the grant that it gets.
 
+#include <algorithm>
+#include <span>
+
 #include "common/address.h"
 #include "common/command_line.h"
 #include "common/environment.h"
@@ -65,6 +68,10 @@ int main(int argc, char** argv) {
       gpulane::kExamples);
   gpulane::WorkerOptions options;
   gpulane::AddWorkerFlags(command_line, options);
+  if (std::ranges::count(std::span(argv, argc), std::string_view("--")) > 0) {
+    return command_line.Finish(
+        gpulane::Invalid("this version cannot run a command; choose a built-in --workload"));
+  }
   if (const auto exit = command_line.Parse(argc, argv)) return *exit;
   return command_line.Finish(gpulane::Work(command_line, options));
 }

@@ -223,6 +223,7 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
 
   options.join.mutable_job()->set_warps(WarpsOf(workload));
   options.join.mutable_job()->set_copy_bytes(CopyBytesOf(workload));
+  options.join.mutable_job()->set_uses_libraries(workload.kind == WorkloadKind::kGemm);
   if (realtime) return CompleteRealtime(flags, options);
   if (!flags.Given("--queue")) options.job.schedule.queue = 2 * options.job.streams;
   return absl::OkStatus();

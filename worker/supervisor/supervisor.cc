@@ -14,6 +14,7 @@ constexpr int64_t kTickNs = 10 * kMillisecond;
 constexpr int64_t kExplainWaitNs = 3 * kSecond;
 // A realtime worker runs unprotected rather than not at all. Bulk waits for as long as it takes.
 constexpr int64_t kLongestRealtimeWaitNs = 30 * kSecond;
+constexpr int64_t kLongestStartNs = 60 * kSecond;
 
 }  // namespace
 
@@ -59,8 +60,7 @@ void Supervisor::Collect() {
   const std::optional<JobProcess::End> end = job_.Collect(folder_);
   if (!end) return;
   if (end->phase == abi::Phase::kFailed) Fail(end->failure);
-  // A drain that nobody here asked for came from a signal to the job process.
-  if (end->phase == abi::Phase::kDone || evict_at_ns_ == 0) ending_ = true;
+  if (end->phase == abi::Phase::kDone) ending_ = true;
   evict_at_ns_ = 0;
   eviction_failed_ = false;
 }
@@ -72,6 +72,7 @@ void Supervisor::Steer(const v1::Orders& orders) {
     if (const absl::Status started = job_.Start(orders); !started.ok()) Fail(Message(started));
     return;
   }
+  FailIfStuck();
   if (ending_ || evict_at_ns_ != 0 || job_.NeedsRestartFor(orders)) {
     Drain();
     return;
@@ -85,6 +86,19 @@ void Supervisor::Steer(const v1::Orders& orders) {
   if (job_.phase() == abi::Phase::kReady && Cleared(orders)) job_.Run();
 }
 
+void Supervisor::FailIfStuck() {
+  const int64_t stalled_ns = job_.StalledNs(NowNs());
+  if (job_.phase() == abi::Phase::kStarting && stalled_ns > kLongestStartNs) {
+    Fail(
+        fmt::format("its job process had not opened the device and run a first job after {} s; see "
+                    "`gpuctl status` and dmesg",
+                    kLongestStartNs / kSecond));
+  } else if (job_.phase() == abi::Phase::kFinishing && stalled_ns > options_.grace_ns &&
+             evict_at_ns_ == 0) {
+    evict_at_ns_ = NowNs();  // It has had its grace already.
+  }
+}
+
 bool Supervisor::Cleared(const v1::Orders& orders) {
   if (orders.clear_to_run()) {
     waiting_since_ns_ = 0;
@@ -95,6 +109,9 @@ bool Supervisor::Cleared(const v1::Orders& orders) {
   const int64_t waited_ns = NowNs() - waiting_since_ns_;
   if (waited_ns > kExplainWaitNs && !std::exchange(explained_wait_, true)) {
     Log("waiting for {} to take up its grant", orders.waiting_for());
+  }
+  if (!options_.job.realtime() && waited_ns > kExplainWaitNs && link_.gone()) {
+    Fail("the coordinator went away before this worker could begin; start both again");
   }
   if (!options_.job.realtime() || waited_ns < kLongestRealtimeWaitNs) return false;
   Warn("{} has not taken up its grant; starting without that protection", orders.waiting_for());
@@ -118,8 +135,10 @@ void Supervisor::Evict() {
     job_.process().Signal(SIGKILL);
   }
   if (evicted.ok()) {
-    Fail(fmt::format("its job did not drain within {}, and was terminated",
-                     FormatTime(static_cast<double>(options_.grace_ns))));
+    Fail(
+        fmt::format("its job did not drain{} within the --grace of {}, and was terminated",
+                    ending_ || job_.phase() == abi::Phase::kFinishing ? "" : " for a changed grant",
+                    FormatTime(static_cast<double>(options_.grace_ns))));
   } else if (!std::exchange(eviction_failed_, true)) {
     Warn(
         "the job will not drain, and cannot be ended safely: {}. Signal again to leave it running.",

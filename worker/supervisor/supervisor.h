@@ -30,6 +30,7 @@ class Supervisor {
   void TakeSignals();
   void Collect();
   void Steer(const v1::Orders& orders);
+  void FailIfStuck();
   void Drain();
   void Evict();
   // Whether the worker may begin; says what it waits for if that takes long.
