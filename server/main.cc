@@ -34,6 +34,12 @@ absl::StatusOr<int64_t> ParseLease(const std::string& text) {
   return ns;
 }
 
+absl::StatusOr<double> ParseMinimumShare(const std::string& text) {
+  ASSIGN_OR_RETURN(const double share, ParseFraction(text));
+  if (share > 0.9) return Invalid("it must be from 0% to 90%; for no gate, use --policy pool");
+  return share;
+}
+
 absl::Status Coordinate(const std::string& address_text, const Options& options) {
   const StopSignals signals;
   ASSIGN_OR_RETURN(const Address address, Address::Parse(address_text));
@@ -87,7 +93,7 @@ int main(int argc, char** argv) {
                   options.gate.lease_ns, gpulane::ParseLease);
   flags.AddParsed("--bulk-min-share", "PERCENT",
                   "The gate stays open this much of the time (default 10%)",
-                  options.gate.bulk_minimum_share, gpulane::ParseFraction);
+                  options.gate.bulk_minimum_share, gpulane::ParseMinimumShare);
   flags.Group("").AddParsed("--owner", "PID", "", options.owner, [](const std::string& text) {
     return gpulane::ParseCount(text, 1, INT32_MAX);
   });

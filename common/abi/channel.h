@@ -126,6 +126,9 @@ struct Channel {
   std::atomic<uint32_t> mps;
   std::atomic<int64_t> span_ns;          // Bulk: the longest time between two waits.
   std::atomic<int64_t> shortest_run_ns;  // Realtime.
+  // By this process, warm-up included. They show whether it is stuck.
+  std::atomic<uint64_t> jobs_submitted;
+  std::atomic<uint64_t> jobs_ended;
   std::array<char, 1024> error;
 
   alignas(64) Progress progress;

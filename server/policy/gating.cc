@@ -18,43 +18,51 @@ constexpr double kFullOtherwise = 0.75;
 
 bool FitsInReservation(const Capacity& capacity, const Claim& claim) {
   // On the host device a realtime job is one thread.
-  return capacity.host() || claim.job.warps() <= claim.reserve_sms * kWarpsPerSm;
+  return capacity.host() || claim.limit_sms <= claim.reserve_sms ||
+         claim.job.warps() <= claim.reserve_sms * kWarpsPerSm;
 }
 
-// The longest stretch between two waits of the bulk workers that it would gate.
-int64_t NoticeNs(std::span<const Claim> claims, const Gating& gating) {
+// Says so if the notice that bulk kernels (or copies) need, and its own job, would fill its period.
+std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool copies) {
   int64_t notice_ns = 0;
   for (const Claim& claim : claims) {
-    if (!claim.realtime && (claim.copies() ? gating.copies : gating.kernels)) {
-      notice_ns = std::max(notice_ns, claim.span_ns);
-    }
+    if (!claim.realtime && claim.copies() == copies) notice_ns = std::max(notice_ns, claim.span_ns);
   }
-  return notice_ns;
+  const bool gating = copies ? realtime.gating_copies : realtime.gating_kernels;
+  const auto busy_ns = static_cast<double>(notice_ns + realtime.run_ns);
+  const auto period_ns = static_cast<double>(realtime.job.period_ns());
+  if (period_ns == 0 || busy_ns < period_ns * (gating ? kFullWhileGating : kFullOtherwise))
+    return "";
+  return fmt::format(
+      "a bulk {} and its own job ({}) would fill its {} period; --slice shortens bulk work",
+      copies ? "copy" : "kernel", FormatTime(busy_ns), FormatTime(period_ns));
 }
 
 }  // namespace
 
+bool CopiesByKernel(const Claim& realtime, const Policy& policy) {
+  return policy.kernel_copies && realtime.job.copy_bytes() > 0 && !realtime.copies();
+}
+
 Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<const Claim> claims,
                     const Policy& policy) {
-  if (!policy.gate || realtime.gate == v1::GATE_OFF) return {};
-  if (realtime.gate == v1::GATE_ON) return {.kernels = true, .copies = true};
-
+  Gating gating;
+  if (!policy.gate || realtime.gate == v1::GATE_OFF) return gating;
+  const bool forced = realtime.gate == v1::GATE_ON;
+  const auto decide = [&](bool helps, bool copies) {
+    if (!helps && !forced) return false;
+    const std::string overload = Overload(realtime, claims, copies);
+    if (overload.empty()) return true;
+    gating.notes.push_back(fmt::format(
+        "{} {}: {}", realtime.name,
+        forced ? "may leave bulk only its minimum share" : "does not use the gate", overload));
+    return forced;
+  };
   const bool reserved = policy.partition != Policy::Partition::kNone;
-  const bool by_kernel = policy.kernel_copies && realtime.job.copy_bytes() <= kKernelCopyBytes;
-  Gating gating{.kernels = !reserved || !FitsInReservation(capacity, realtime),
-                .copies = realtime.job.copy_bytes() > 0 && !by_kernel};
-  if (!gating.kernels && !gating.copies) return {};
-
-  const auto busy_ns = static_cast<double>(NoticeNs(claims, gating) + realtime.run_ns);
-  const auto period_ns = static_cast<double>(realtime.job.period_ns());
-  if (period_ns == 0 ||
-      busy_ns < period_ns * (realtime.gating ? kFullWhileGating : kFullOtherwise)) {
-    return gating;
-  }
-  return {.why_not = fmt::format(
-              "{} does not use the gate: a bulk kernel and its own job ({}) would fill its {} "
-              "period; --slice shortens bulk kernels",
-              realtime.name, FormatTime(busy_ns), FormatTime(period_ns))};
+  const uint64_t by_kernel = CopiesByKernel(realtime, policy) ? kKernelCopyBytes : 0;
+  gating.kernels = decide(!reserved || !FitsInReservation(capacity, realtime), /*copies=*/false);
+  gating.copies = decide(realtime.job.copy_bytes() > by_kernel, /*copies=*/true);
+  return gating;
 }
 
 }  // namespace gpulane

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "server/policy/ledger.h"
 #include "server/policy/policy.h"
@@ -16,9 +17,12 @@ inline constexpr uint64_t kKernelCopyBytes = 1 << 20;
 struct Gating {
   bool kernels = false;
   bool copies = false;
-  // Why it does without a gate that its job would gain from; empty otherwise.
-  std::string why_not;
+  // Where the gate would help and does not fit, or is forced although it does not.
+  std::vector<std::string> notes;
 };
+
+// The copy workload measures the copy engine, and so always uses it.
+bool CopiesByKernel(const Claim& realtime, const Policy& policy);
 
 Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<const Claim> claims,
                     const Policy& policy);

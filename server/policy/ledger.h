@@ -41,7 +41,8 @@ struct Claim {
   int64_t span_ns = 0;
   int64_t run_ns = 0;
   // Whether the last plan had it use the gate.
-  bool gating = false;
+  bool gating_kernels = false;
+  bool gating_copies = false;
 
   // Whether its work occupies a copy engine and no SM.
   bool copies() const { return job.warps() == 0 && job.copy_bytes() > 0; }

@@ -63,7 +63,7 @@ class Planner {
 
   void GrantRealtime(const Claim& claim, v1::Grant& grant) {
     const Gating gating = DecideGating(capacity_, claim, claims_, policy_);
-    if (!gating.why_not.empty()) plan_.notes.push_back(gating.why_not);
+    plan_.notes.insert(plan_.notes.end(), gating.notes.begin(), gating.notes.end());
     grant.set_gate_kernels(gating.kernels);
     grant.set_gate_copies(gating.copies);
     grant.set_notice((gating.kernels || gating.copies) && claim.job.due_times_known());
@@ -71,11 +71,15 @@ class Planner {
     copies_gated_ = copies_gated_ || gating.copies;
 
     if (policy_.priority) grant.set_stream_priority(PriorityOf(claim));
-    if (policy_.kernel_copies && !capacity_.host() && claim.job.copy_bytes() > 0) {
+    if (CopiesByKernel(claim, policy_) && !capacity_.host()) {
       grant.set_kernel_copy_bytes(kKernelCopyBytes);
     }
     // A worker that pauses bulk kernels has the whole GPU, and needs no SMs kept free.
-    if (policy_.partition != Partition::kNone && !gating.kernels) {
+    if (policy_.partition == Partition::kNone) return;
+    if (gating.kernels) {
+      plan_.notes.push_back(claim.name +
+                            " relies on the gate, so bulk may use the SMs that it has reserved");
+    } else {
       grant.set_reserved_sms(claim.reserve_sms);
       reserved_ += claim.reserve_sms;
     }

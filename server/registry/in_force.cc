@@ -12,11 +12,11 @@ namespace {
 std::string Lapse(const Worker& worker, const DeviceHealth& health) {
   const bool leaving = worker.state == v1::DRAINING || worker.state == v1::ENDED;
   if (leaving && (!worker.job || worker.up_to_date())) return "";
-  if (!worker.up_to_date() || !worker.measured || !worker.job) {
-    if (!worker.silent(NowNs())) return "is taking up its grant";
-    return fmt::format("lacks its grant, as its gpuworker (pid {}) does not answer",
+  if (worker.needs_supervisor() && worker.silent(NowNs())) {
+    return fmt::format("is untended, as its gpuworker (pid {}) does not answer",
                        worker.supervisor.pid());
   }
+  if (!worker.up_to_date() || !worker.measured || !worker.job) return "is taking up its grant";
 
   const v1::Grant& grant = worker.orders.grant();
   if (!grant.cpus().empty()) {

@@ -10,8 +10,9 @@ namespace gpulane {
 // Returns once the workers' processes are gone, or says which could not be ended safely.
 absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filter& filter);
 
-// Ends job processes whose supervisor has died, and bulk ones that keep an outdated grant because
-// theirs is suspended. A supervisor that comes back starts a new one. Call it every so often.
+// Ends job processes whose supervisor has died, and bulk ones that have an outdated grant or no
+// watchdog because theirs is suspended. A supervisor that comes back starts a new one. Call it
+// every so often.
 void EndUntendedJobs(Registry& registry);
 
 // Ends the session's job process, and leaves its supervisor to report that.

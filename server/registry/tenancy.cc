@@ -132,7 +132,8 @@ std::vector<std::string> Tenancy::Replan() {
       *orders.mutable_grant() = *grant;
       *orders.mutable_environment() = {cuda.begin(), cuda.end()};
     }
-    worker.claim.gating = grant->gate_kernels() || grant->gate_copies();
+    worker.claim.gating_kernels = grant->gate_kernels();
+    worker.claim.gating_copies = grant->gate_copies();
     ++grant;
   }
   return restarted;
@@ -186,7 +187,7 @@ std::list<Worker> Tenancy::Reap(int64_t now_ns) {
     }
     if (orphan) worker->state = v1::DRAINING;
     const bool encroaching =
-        !worker->claim.realtime && !worker->up_to_date() && worker->silent(now_ns);
+        !worker->claim.realtime && worker->needs_supervisor() && worker->silent(now_ns);
     if (!worker->job || (!orphan && !encroaching)) {
       worker->untended_since_ns = 0;
     } else if (worker->untended_since_ns == 0) {

@@ -37,6 +37,11 @@ struct Worker {
   const std::string& name() const { return claim.name; }
   bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
   bool up_to_date() const { return generation == orders.generation(); }
+  // To pass on a new grant, or to watch its lane.
+  bool needs_supervisor() const {
+    const v1::Grant& grant = orders.grant();
+    return !up_to_date() || (!claim.realtime && (grant.gate_kernels() || grant.gate_copies()));
+  }
 };
 
 }  // namespace gpulane

@@ -153,6 +153,14 @@ TEST_F(MpsLifetimeTest, AHungJobIsReportedAsStalledAndEndsWithItsSchedule) {
   EXPECT_EQ(report.jobs() + report.dropped() + report.unfinished(), 1000U);
 }
 
+TEST_F(MpsLifetimeTest, AJobThatHangsDuringWarmUpIsNoticedToo) {
+  StartCoordinator("--device 0");
+  Start("gpuworker --name train --warmup 10m " + std::string(kBulk));
+  ASSERT_TRUE(Eventually([&] { return StatusOf("train").state() == v1::WARMING_UP; }));
+  Switch(fakes::kHang, true);
+  EXPECT_TRUE(Eventually([&] { return ReportOf("train").stalled_seconds() >= 1; }));
+}
+
 TEST_F(MpsLifetimeTest, AStuckJobWhoseSupervisorWasKilledIsEndedSafely) {
   StartCoordinator("--device 0");
   Program& worker = StartWorker("train", kBulk + std::string("--grace 200ms"));

@@ -62,6 +62,13 @@ TEST_F(ProtectTest, AWideJobGatesBulkOnEveryStreamAndKeepsNoSmsFree) {
   EXPECT_TRUE(bulk.Stop().exit.ok()) << bulk.Log();
 }
 
+TEST_F(ProtectTest, GatedBulkEndsWithItsScheduleHoweverLongTheLease) {
+  StartCoordinator("--device 0 --gate-lease 60s --bulk-min-share 0");
+  Program& bulk = StartWorker("train", kBulk + std::string("--duration 2s --grace 4s"));
+  StartWorker("camera", "--class realtime --gate on --iterations 2000 --period 100us");
+  EXPECT_TRUE(bulk.Finish().exit.ok()) << bulk.Log();
+}
+
 TEST_F(ProtectTest, AChangeOfPolicyRestartsOnlyThoseThatNeedIt) {
   StartCoordinator("--device 0");
   StartWorker("train", kBulk);

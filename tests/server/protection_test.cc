@@ -84,7 +84,7 @@ TEST(GatingTest, WhenNoticeWouldFillThePeriodTheReservationReturnsAndANoteSaysWh
 TEST(GatingTest, NearTheThresholdAWorkerStaysAsItIs) {
   for (const bool gating : {false, true}) {
     Claim claim = Wide(2 * kMillisecond);
-    claim.gating = gating;
+    claim.gating_kernels = gating;
     EXPECT_EQ(PlanFor("protect", {claim, Kernels()}).grants[0].gate_kernels(), gating);
   }
 }
@@ -97,6 +97,7 @@ TEST(GatingTest, OnAndOffOverrideTheChoice) {
   const Plan plan = PlanFor("protect", {on, off, Kernels()});
   EXPECT_TRUE(plan.grants[0].gate_kernels());
   EXPECT_FALSE(plan.grants[1].gate_kernels());
+  EXPECT_THAT(plan.notes, ::testing::Contains(HasSubstr("only its minimum share")));
   EXPECT_THAT(PlanFor("pool", {on}).notes, ElementsAre(HasSubstr("has no gate")));
 }
 
@@ -115,6 +116,20 @@ TEST(GatingTest, ASmallCopyGoesByKernelAndALargeOnePausesBulkCopies) {
   EXPECT_TRUE(large.grants[1].gate_copies());
   EXPECT_FALSE(large.grants[2].gate_kernels());
   EXPECT_EQ(large.grants[0].reserved_sms(), 8U);
+}
+
+TEST(GatingTest, KernelsAndCopiesAreJudgedApart) {
+  const v1::Grant grant =
+      PlanFor("protect", {Job(8448, kMillisecond, 64 << 20), Kernels(), Copier()}).grants[0];
+  EXPECT_FALSE(grant.gate_kernels());
+  EXPECT_TRUE(grant.gate_copies());
+  EXPECT_TRUE(PlanFor("protect", {Job(0, kSecond, 4096), Copier()}).grants[1].gate_copies());
+}
+
+TEST(GatingTest, AWorkerThatIsLimitedToItsReservationGainsNothingFromTheGate) {
+  Claim claim = Wide();
+  claim.limit_sms = claim.reserve_sms;
+  EXPECT_FALSE(PlanFor("protect", {claim, Kernels()}).grants[0].gate_kernels());
 }
 
 TEST(RankTest, RanksTakeThePrioritiesInTurnAndStayAboveBulk) {

@@ -31,7 +31,7 @@ class GateTest : public ::testing::Test {
     return holder;
   }
   LaneWatchdog Watchdog(uint32_t lane, double minimum_share) {
-    return {{*gate_, {.slot = lane, .lease_ns = kLease}}, minimum_share, now_};
+    return {{*gate_, {.slot = lane, .lease_ns = kLease}}, minimum_share, 10 * kSecond, now_};
   }
   bool Open(uint32_t lane) const { return abi::Passes(gate_->lanes.at(lane).word()); }
 

@@ -130,6 +130,7 @@ void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
     const Schedule::Job job = schedule.Take(now_ns);
     if (!bulk()) holder_.Hold(now_ns, now_ns);
     queue_[submitted_++ % queue_.size()] = {job, NowNs()};
+    channel_.jobs_submitted.store(submitted_, std::memory_order_relaxed);
     if (job.counted) channel_.progress.in_flight.fetch_add(1, std::memory_order_relaxed);
     executor_.Submit();
   }
@@ -150,6 +151,7 @@ bool JobLoop::Collect() {
   const std::optional<Executor::Completion> done = executor_.Poll();
   if (!done) return false;
   const InFlight& oldest = queue_[ended_++ % queue_.size()];
+  channel_.jobs_ended.store(ended_, std::memory_order_relaxed);
   Learn(*done);
   if (!oldest.job.counted) return true;
   // The true times lie between submission and observation, so clamping only lessens the error.

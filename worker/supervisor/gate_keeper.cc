@@ -1,30 +1,29 @@
 #include "worker/supervisor/gate_keeper.h"
 
 #include "common/abi/clock.h"
-#include "worker/supervisor/lane_watchdog.h"
 
 namespace gpulane {
 
 absl::StatusOr<std::unique_ptr<GateKeeper>> GateKeeper::Open(const v1::GateTicket& ticket,
-                                                             bool realtime) {
+                                                             bool realtime, int64_t grace_ns) {
   if (ticket.slot() >= (realtime ? abi::kHolders : abi::kLanes)) {
     return Failed("the coordinator's gate is of another version; use a gpuworker that matches it");
   }
   ASSIGN_OR_RETURN(GateFile file, GateFile::Open(ticket.path(), /*create=*/false));
-  return std::unique_ptr<GateKeeper>(new GateKeeper(std::move(file), ticket, realtime));
+  return std::unique_ptr<GateKeeper>(new GateKeeper(std::move(file), ticket, realtime, grace_ns));
 }
 
-GateKeeper::GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime)
+GateKeeper::GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime, int64_t grace_ns)
     : file_(std::move(file)),
       place_{*file_.gate, {ticket.slot(), ticket.generation(), ticket.lease_ns()}},
       realtime_(realtime) {
   if (realtime) return;
-  watchdog_ = std::jthread([this, share = ticket.bulk_minimum_share()](
-                               const std::stop_token& stop) { Watch(stop, share); });
+  const LaneWatchdog watchdog(place_, ticket.bulk_minimum_share(), grace_ns, NowNs());
+  watchdog_ =
+      std::jthread([this, watchdog](const std::stop_token& stop) { Watch(stop, watchdog); });
 }
 
-void GateKeeper::Watch(const std::stop_token& stop, double minimum_share) {
-  LaneWatchdog watchdog(place_, minimum_share, NowNs());
+void GateKeeper::Watch(const std::stop_token& stop, LaneWatchdog watchdog) {
   int64_t attentive_until_ns = 0;
   while (!stop.stop_requested()) {
     const int64_t now_ns = NowNs();

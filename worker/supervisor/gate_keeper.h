@@ -6,7 +6,7 @@
 
 #include "common/gate_file.h"
 #include "gpulane/v1/session.pb.h"
-#include "worker/runtime/gate_place.h"
+#include "worker/supervisor/lane_watchdog.h"
 
 namespace gpulane {
 
@@ -20,7 +20,7 @@ class GateKeeper {
   };
 
   static absl::StatusOr<std::unique_ptr<GateKeeper>> Open(const v1::GateTicket& ticket,
-                                                          bool realtime);
+                                                          bool realtime, int64_t grace_ns);
 
   int fd() const { return file_.file.get(); }
   const abi::GateTicket& ticket() const { return place_.ticket; }
@@ -32,8 +32,8 @@ class GateKeeper {
   Figures TakeFigures();
 
  private:
-  GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime);
-  void Watch(const std::stop_token& stop, double minimum_share);
+  GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime, int64_t grace_ns);
+  void Watch(const std::stop_token& stop, LaneWatchdog watchdog);
 
   const GateFile file_;
   const GatePlace place_;

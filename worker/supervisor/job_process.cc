@@ -52,6 +52,7 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
   channel_->command = abi::Command::kWait;
   channel_->phase = abi::Phase::kStarting;
   channel_->applied_generation = 0;
+  channel_->jobs_submitted = channel_->jobs_ended = 0;
   gate_->TakeFigures();  // Of the time without a process.
   WriteSettings(orders);
 
@@ -121,16 +122,17 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
   // Ask first: a process that has ended has written all its records.
   const std::optional<ExitStatus> exit = child_->Wait(0);
   const int64_t now_ns = NowNs();
-  if (phase() != abi::Phase::kStarting && channel_->progress.in_flight.load() == 0)
-    progressed_ns_ = now_ns;
+  const uint64_t ended = channel_->jobs_ended.load();
+  const bool idle = phase() != abi::Phase::kStarting && channel_->jobs_submitted.load() == ended;
+  if (std::exchange(jobs_ended_, ended) != ended || idle) progressed_ns_ = now_ns;
   channel_->records.Drain([&](const abi::JobRecord& record) {
-    if (record.dropped == 0) progressed_ns_ = now_ns;
     folder.Add(record, channel_->progress.measure_from_ns.load(std::memory_order_relaxed));
   });
   folder.AddLost(channel_->records.TakeLost());
   const GateKeeper::Figures gated = gate_->TakeFigures();
   if (channel_->progress.counted.load() > 0) folder.AddGated(gated.gated_ns, gated.expired_holds);
-  gate_->SetDraining(channel_->command.load() == abi::Command::kDrain && !exit);
+  gate_->SetDraining(!exit && (channel_->command.load() == abi::Command::kDrain ||
+                               phase() == abi::Phase::kFinishing));
   if (!exit) return std::nullopt;
 
   gate_->JobEnded();

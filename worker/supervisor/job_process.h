@@ -60,6 +60,7 @@ class JobProcess {
   std::optional<ChildProcess> child_;
   ProcessIdentity identity_;
   v1::Orders started_under_;
+  uint64_t jobs_ended_ = 0;
   int64_t progressed_ns_ = 0;
 };
 

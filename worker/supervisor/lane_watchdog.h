@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "worker/runtime/gate_place.h"
@@ -12,8 +13,10 @@ class LaneWatchdog {
   // The minimum share is kept over each stretch of this many leases.
   static constexpr int64_t kLeasesPerWindow = 5;
 
-  LaneWatchdog(const GatePlace& place, double minimum_share, int64_t now_ns)
+  // A job process that takes longer than `grace_ns` to drain is terminated.
+  LaneWatchdog(const GatePlace& place, double minimum_share, int64_t grace_ns, int64_t now_ns)
       : place_(place),
+        drain_patience_ns_(std::min(place.ticket.lease_ns, grace_ns / 4)),
         window_ns_(kLeasesPerWindow * place.ticket.lease_ns),
         allowance_ns_(static_cast<int64_t>((1 - minimum_share) * static_cast<double>(window_ns_))),
         clock_us_(place.lane().ClosedClockUs(now_ns)),
@@ -33,10 +36,10 @@ class LaneWatchdog {
       closed_in_window_ns_ = 0;
     }
 
-    // A drain respects the gate for one lease, which is normally enough for it to end.
+    // A drain respects the gate for a moment, which is normally enough for it to end.
     if (!draining) undrained_at_ns_ = now_ns;
     const bool force = (allowance_ns_ < window_ns_ && closed_in_window_ns_ >= allowance_ns_) ||
-                       now_ns - undrained_at_ns_ > place_.ticket.lease_ns;
+                       now_ns - undrained_at_ns_ > drain_patience_ns_;
     if (force != ((place_.lane().word() & abi::kForcedOpen) != 0)) {
       place_.lane().Change(force ? abi::kForcedOpen : 0, force ? 0 : abi::kForcedOpen, now_ns);
     }
@@ -45,6 +48,7 @@ class LaneWatchdog {
 
  private:
   const GatePlace place_;
+  const int64_t drain_patience_ns_;
   const int64_t window_ns_;
   const int64_t allowance_ns_;
   uint32_t clock_us_;

@@ -42,7 +42,8 @@ absl::Status Work(const CommandLine& command_line, WorkerOptions& options) {
     }
   }
   options.job.device_sms = welcome.device_sms();
-  ASSIGN_OR_RETURN(const auto gate, GateKeeper::Open(welcome.gate(), options.job.realtime()));
+  ASSIGN_OR_RETURN(const auto gate,
+                   GateKeeper::Open(welcome.gate(), options.job.realtime(), options.grace_ns));
   ASSIGN_OR_RETURN(JobProcess job, JobProcess::Create(options.job, *gate));
 
   v1::Report summary;

@@ -127,6 +127,7 @@ void Supervisor::Drain() {
 
 void Supervisor::Evict() {
   evict_at_ns_ = NowNs() + options_.grace_ns;
+  const bool for_restart = !ending_ && job_.NeedsRestartFor(link_.orders());
   absl::Status evicted;
   if (job_.under_mps()) {
     // Killing an MPS client that has work in flight can hang the others.
@@ -135,10 +136,9 @@ void Supervisor::Evict() {
     job_.process().Signal(SIGKILL);
   }
   if (evicted.ok()) {
-    Fail(
-        fmt::format("its job did not drain{} within the --grace of {}, and was terminated",
-                    ending_ || job_.phase() == abi::Phase::kFinishing ? "" : " for a changed grant",
-                    FormatTime(static_cast<double>(options_.grace_ns))));
+    Fail(fmt::format("its job did not drain{} within the --grace of {}, and was terminated",
+                     for_restart ? " for a changed grant" : "",
+                     FormatTime(static_cast<double>(options_.grace_ns))));
   } else if (!std::exchange(eviction_failed_, true)) {
     Warn(
         "the job will not drain, and cannot be ended safely: {}. Signal again to leave it running.",

@@ -141,9 +141,11 @@ std::optional<Executor::Completion> CudaExecutor::Poll() {
     const JobEvents& events = queues_->events[slot];
     started = clock.ToHost(events.start.get());
     finished = clock.ToHost(events.end.get());
-    const bool one_step = tracks_[ended_ % tracks_.size()].workload->steps() == 1;
-    pacer_.AddStep((one_step ? finished : clock.ToHost(events.first_step_end.get())).ns -
-                   started.ns);
+    const Workload& workload = *tracks_[ended_ % tracks_.size()].workload;
+    const int64_t step_ns =
+        (workload.steps() == 1 ? finished : clock.ToHost(events.first_step_end.get())).ns -
+        started.ns;
+    pacer_.AddStep(step_ns * workload.steps() / workload.gated_steps());
   }
   ++ended_;
   return Completion{.started_ns = started.ns,

@@ -27,6 +27,8 @@ class Workload {
   // context ends.
   virtual void Bind(const Binding& binding) { bound_ = binding; }
   virtual uint32_t steps() const { return 1; }
+  // What steps() would be if it were gated.
+  virtual uint32_t gated_steps() const { return steps(); }
   virtual void Enqueue(uint32_t step, const JobStamps& stamps) = 0;
   // See Executor::CheckResult. The stream is idle.
   virtual void CheckResult() = 0;

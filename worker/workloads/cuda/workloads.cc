@@ -94,11 +94,12 @@ class Copy : public Mover {
     for (uint64_t i = 0; i < words(); ++i) from_[i] = PatternWord(i);
   }
 
+  uint32_t steps() const override { return bound_.gated ? gated_steps() : slices_; }
+
   // The copy engine cannot be paused within a copy.
-  uint32_t steps() const override {
-    constexpr uint64_t kGatedPieceBytes = 16 << 20;
-    return slices_ > 1 || !bound_.gated ? slices_
-                                        : (bytes_ + kGatedPieceBytes - 1) / kGatedPieceBytes;
+  uint32_t gated_steps() const override {
+    constexpr uint64_t kPieceBytes = 16 << 20;
+    return slices_ > 1 ? slices_ : (bytes_ + kPieceBytes - 1) / kPieceBytes;
   }
 
   void Enqueue(uint32_t step, const JobStamps& /*stamps*/) override {
