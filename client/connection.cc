@@ -17,11 +17,12 @@ class StreamLease : public ExperimentLease {
  public:
   explicit StreamLease(Service& service) : stream_(service.Experiment(&context_)) {}
 
-  // Waits, so that the node's own policy is back when this returns.
-  ~StreamLease() override {
+  void Cancel() override { context_.TryCancel(); }
+
+  void Finish() override {
     if (!stream_) return;
     stream_->WritesDone();
-    stream_->Finish();
+    std::exchange(stream_, nullptr)->Finish();
   }
 
   absl::StatusOr<v1::ExperimentState> Step(const v1::ExperimentStep& step) override {

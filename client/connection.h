@@ -13,6 +13,10 @@ class ExperimentLease {
  public:
   virtual ~ExperimentLease() = default;
   virtual absl::StatusOr<v1::ExperimentState> Step(const v1::ExperimentStep& step) = 0;
+  // Gives up on the coordinator: a call that is waiting for it returns. Safe from any thread.
+  virtual void Cancel() = 0;
+  // Waits until the node's own policy is back.
+  virtual void Finish() = 0;
 };
 
 // The calls of gpulane.v1.Coordinator, each with a deadline.

@@ -8,6 +8,8 @@ namespace gpulane {
 namespace {
 
 constexpr int64_t kStartTimeoutNs = 180 * kSecond;
+// How long after Ctrl-C the coordinator has to end the experiment in order.
+constexpr int64_t kInterruptPatienceNs = 5 * kSecond;
 
 }  // namespace
 
@@ -21,12 +23,27 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Open(const Address& address,
     ASSIGN_OR_RETURN(testbed->connection_, std::move(running));
   }
   testbed->lease_ = testbed->connection().Experiment();
+  testbed->canceller_ = std::jthread([self = testbed.get()](const std::stop_token& stop) {
+    self->CancelIfInterruptedInVain(stop);
+  });
   v1::ExperimentStep step;
   // A private coordinator has only the devices that were asked for.
   step.mutable_begin()->set_device(testbed->private_coordinator_ ? "" : scenario.device);
   step.mutable_begin()->set_force(scenario.force);
   RETURN_IF_ERROR(testbed->Step(step));
   return testbed;
+}
+
+Testbed::~Testbed() {
+  if (lease_) lease_->Finish();
+}
+
+// A stream has no deadline, so a suspended coordinator would otherwise make Ctrl-C do nothing.
+void Testbed::CancelIfInterruptedInVain(const std::stop_token& stop) {
+  const auto stopped = [&] { return stop.stop_requested(); };
+  while (!stopped() && !WaitReadable({signals_.fd()}, 50 * kMillisecond)) {
+  }
+  if (!WaitUntil(stopped, kInterruptPatienceNs)) lease_->Cancel();
 }
 
 absl::Status Testbed::StartPrivateCoordinator() {

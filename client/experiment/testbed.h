@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "client/connection.h"
 #include "client/experiment/helper.h"
@@ -21,6 +22,8 @@ class Testbed {
   static absl::StatusOr<std::unique_ptr<Testbed>> Open(const Address& address,
                                                        const Scenario& scenario);
 
+  ~Testbed();
+
   const Connection& connection() const { return *connection_; }
   const v1::DeviceStatus& device() const { return state_.device(); }
 
@@ -34,6 +37,7 @@ class Testbed {
   explicit Testbed(const Scenario& scenario) : scenario_(scenario) {}
 
   absl::Status StartPrivateCoordinator();
+  void CancelIfInterruptedInVain(const std::stop_token& stop);
   absl::Status Step(const v1::ExperimentStep& step);
   absl::Status StartWorkers(std::span<const Participant> participants, bool realtime,
                             std::vector<Helper>& workers);
@@ -48,6 +52,7 @@ class Testbed {
   std::optional<Helper> private_coordinator_;
   std::optional<Connection> connection_;
   std::unique_ptr<ExperimentLease> lease_;
+  std::jthread canceller_;
   v1::ExperimentState state_;
 };
 

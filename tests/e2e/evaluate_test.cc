@@ -70,6 +70,14 @@ TEST_F(EvaluateTest, CtrlCStopsEverythingBeforeItReturns) {
   EXPECT_THAT(Survivors(), IsEmpty());
 }
 
+TEST_F(EvaluateTest, CtrlCWorksWhileTheCoordinatorIsSuspended) {
+  Program& coordinator = StartCoordinator("--device host");
+  Program& evaluation = StartLongEvaluation();
+  coordinator.Signal(SIGSTOP);
+  EXPECT_EQ(evaluation.Stop(SIGINT).exit.code, 1);
+  coordinator.Signal(SIGCONT);
+}
+
 TEST_F(EvaluateTest, AWorkersRefusalEndsItWithTheReason) {
   const Output output = Run("gpuctl evaluate --device host --duration 200ms",
                             {"--realtime", "small --reserve 100% --warmup 0s"});
