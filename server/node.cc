@@ -12,7 +12,7 @@
 namespace gpulane {
 namespace {
 
-// Status waits this long for a fresh look at each device, and shows the last one otherwise.
+// How long a fresh look at the devices may take; after that the last one serves.
 constexpr int64_t kRefreshNs = 500 * kMillisecond;
 
 bool Any(const Worker& /*worker*/) { return true; }
@@ -71,10 +71,14 @@ void Node::Tend() {
   }
 }
 
-v1::Status Node::Status() {
+void Node::CheckDevices() {
   const int64_t asked_at_ns = NowNs();
   for (const auto& device : devices_) device->Refresh();
   for (const auto& device : devices_) device->AwaitCheck(asked_at_ns, asked_at_ns + kRefreshNs);
+}
+
+v1::Status Node::Status() {
+  CheckDevices();
   v1::Status status = registry_.Status();
   status.set_cpu_figures(on_host());
   status.set_policy(policy().name);
@@ -143,7 +147,7 @@ absl::StatusOr<v1::PolicyChange> Node::SetPolicy(const std::string& name) {
 
 absl::StatusOr<size_t> Node::BeginExperiment(const v1::ExperimentStep::Begin& request,
                                              const std::string& token) {
-  Status();  // For its fresh look at who is on each GPU.
+  CheckDevices();
   const std::scoped_lock change(change_mutex_);
   return registry_.WithTenancies([&](std::vector<Tenancy>& tenancies) -> absl::StatusOr<size_t> {
     size_t first = 0;
@@ -218,10 +222,7 @@ void Node::PrepareToExit() {
   }).IgnoreError();
   // One `kill` or Ctrl-C often reaches the workers too.
   WaitUntil([&] { return registry_.Find(Any).empty(); }, 500 * kMillisecond);
-  const auto ending = [](const Worker& worker) {
-    return worker.state == v1::DRAINING || worker.state == v1::ENDED;
-  };
-  WaitUntil([&] { return registry_.Find(ending).empty(); }, 10 * kSecond);
+  WaitUntil([&] { return registry_.Find(&Worker::leaving).empty(); }, 10 * kSecond);
 }
 
 void Node::Release() {

@@ -49,6 +49,7 @@ class Node {
   Node(std::vector<std::unique_ptr<Device>> devices, const Policy& policy)
       : devices_(std::move(devices)), registry_(devices_, policy), policy_(policy) {}
 
+  void CheckDevices();
   absl::Status StartMps(const std::vector<size_t>& devices);
   absl::StatusOr<std::vector<std::string>> Apply(const std::vector<size_t>& devices,
                                                  const Policy& policy);

@@ -10,8 +10,7 @@ namespace gpulane {
 namespace {
 
 std::string Lapse(const Worker& worker, const DeviceHealth& health) {
-  const bool leaving = worker.state == v1::DRAINING || worker.state == v1::ENDED;
-  if (leaving && (!worker.job || worker.up_to_date())) return "";
+  if (worker.leaving() && (!worker.job || worker.up_to_date())) return "";
   if (worker.needs_supervisor() && worker.silent(NowNs())) {
     return fmt::format("is untended, as its gpuworker (pid {}) does not answer",
                        worker.supervisor.pid());

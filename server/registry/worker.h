@@ -35,6 +35,7 @@ struct Worker {
   int64_t untended_since_ns = 0;
 
   const std::string& name() const { return claim.name; }
+  bool leaving() const { return state == v1::DRAINING || state == v1::ENDED; }
   bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
   bool up_to_date() const { return generation == orders.generation(); }
   // To pass on a new grant, or to watch its lane.
