@@ -5,3 +5,5 @@ gpulane_library(gpulane_common
     spdlog::spdlog)
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_DEFINITIONS GPULANE_VERSION="${PROJECT_VERSION}")
+
+gpulane_library(gpulane_nvml SOURCES nvml.cc LINKS ${CMAKE_DL_LIBS})

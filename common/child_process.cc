@@ -14,14 +14,6 @@
 namespace gpulane {
 namespace {
 
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 // Returns 0 or an error number.
 int Spawn(const Launch& launch, pid_t& pid) {
   posix_spawn_file_actions_t actions;
@@ -51,19 +43,30 @@ int Spawn(const Launch& launch, pid_t& pid) {
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<std::string> arguments = launch.arguments;
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : launch.environment) {
-    variables.push_back(fmt::format("{}={}", name, value));
-  }
-  const int error = posix_spawn(&pid, arguments[0].c_str(), &actions, &attributes,
-                                Pointers(arguments).data(), Pointers(variables).data());
+  const ExecLists lists(launch);
+  const int error = posix_spawn(&pid, lists.arguments[0], &actions, &attributes,
+                                lists.arguments.data(), lists.variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;
 }
 
 }  // namespace
+
+ExitStatus ExitStatus::FromWait(int status) {
+  return WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
+                             : ExitStatus{.code = WEXITSTATUS(status)};
+}
+
+ExecLists::ExecLists(const Launch& launch) : strings_(launch.arguments) {
+  for (const auto& [name, value] : launch.environment)
+    strings_.push_back(fmt::format("{}={}", name, value));
+  for (std::string& text : strings_) {
+    (arguments.size() < launch.arguments.size() ? arguments : variables).push_back(text.data());
+  }
+  arguments.push_back(nullptr);
+  variables.push_back(nullptr);
+}
 
 std::string ExitStatus::Describe() const {
   if (signal == 0) return fmt::format("exited with status {}", code);
@@ -93,8 +96,7 @@ std::optional<ExitStatus> ChildProcess::Wait(int64_t timeout_ns) {
   if (!exit_ && process_.WaitForExit(timeout_ns)) {
     int status = 0;
     waitpid(process_.pid(), &status, 0);
-    exit_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
-                                : ExitStatus{.code = WEXITSTATUS(status)};
+    exit_ = ExitStatus::FromWait(status);
   }
   return exit_;
 }

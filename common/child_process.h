@@ -19,10 +19,25 @@ struct Launch {
   std::map<int, int> descriptors;
 };
 
+// A launch's arguments and environment, as exec takes them.
+class ExecLists {
+ public:
+  explicit ExecLists(const Launch& launch);
+  ExecLists(const ExecLists&) = delete;
+  ExecLists& operator=(const ExecLists&) = delete;
+
+  std::vector<char*> arguments;
+  std::vector<char*> variables;
+
+ private:
+  std::vector<std::string> strings_;
+};
+
 struct ExitStatus {
   int code = 0;
   int signal = 0;
 
+  static ExitStatus FromWait(int status);
   bool ok() const { return code == 0 && signal == 0; }
   // "exited with status 1", "was killed by signal 9 (Killed)".
   std::string Describe() const;

@@ -95,6 +95,9 @@ std::optional<int> CommandLine::Parse(int argc, char** argv) {
     return app_->exit(done);
   } catch (const CLI::ValidationError& error) {
     return Finish(Invalid("{}", error.what()));
+  } catch (const CLI::ExtrasError& error) {
+    return Finish(
+        Invalid("{}; {}see {} --help", Printable(error.what()), extras_advice_, app_->get_name()));
   } catch (const CLI::ParseError& error) {
     return Finish(Invalid("{}; see {} --help", Printable(error.what()), app_->get_name()));
   }

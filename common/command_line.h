@@ -71,10 +71,13 @@ class CommandLine : public Flags {
   int Finish(const absl::Status& status) const;
 
   const std::string& address() const { return address_; }
+  // What to say of words that are not flags.
+  void AdviseOnExtras(const std::string& advice) { extras_advice_ = advice + "; "; }
 
  private:
   std::unique_ptr<CLI::App> owned_app_;
   std::string address_;
+  std::string extras_advice_;
 };
 
 std::string_view Version();

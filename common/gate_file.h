@@ -19,4 +19,10 @@ struct GateFile {
   static absl::StatusOr<GateFile> Open(const std::filesystem::path& path, bool create);
 };
 
+// Where the worker in this slot of the gate keeps its command's channel.
+inline std::filesystem::path ChannelPath(const std::filesystem::path& gate, bool holder,
+                                         uint32_t slot) {
+  return fmt::format("{}.{}-{}", gate.string(), holder ? "realtime" : "bulk", slot);
+}
+
 }  // namespace gpulane

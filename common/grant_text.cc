@@ -35,6 +35,7 @@ std::string GrantText(const v1::Grant& grant) {
   }
   if (grant.kernel_copy_bytes() > 0) parts.emplace_back("small copies by kernel");
   if (grant.memory_bytes() > 0) parts.push_back(FormatBytes(grant.memory_bytes()));
+  if (grant.fixed()) parts.emplace_back("fixed");
   return Join(parts, ", ");
 }
 

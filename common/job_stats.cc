@@ -52,9 +52,16 @@ void JobStats::Merge(const JobStats& other) {
   clock_error_ns = std::max(clock_error_ns, other.clock_error_ns);
   gated_ns += other.gated_ns;
   expired_holds += other.expired_holds;
+  bursts = bursts || other.bursts;
+  launches += other.launches;
   queue_delay.Merge(other.queue_delay);
   run_time.Merge(other.run_time);
   latency.Merge(other.latency);
+}
+
+void JobStats::Extend(const JobStats& later) {
+  if (bursts && !later.bursts && later.span_ns > 0) *this = {};
+  Merge(later);
 }
 
 void ToInterval(const JobStats& stats, v1::Interval& interval) {
@@ -67,6 +74,8 @@ void ToInterval(const JobStats& stats, v1::Interval& interval) {
   interval.set_clock_error_ns(stats.clock_error_ns);
   interval.set_gated_ns(stats.gated_ns);
   interval.set_expired_holds(stats.expired_holds);
+  interval.set_unit(stats.bursts ? v1::BURST : v1::JOB);
+  interval.set_launches(stats.launches);
   ToProto(stats.queue_delay, *interval.mutable_queue_delay());
   ToProto(stats.run_time, *interval.mutable_run_time());
   ToProto(stats.latency, *interval.mutable_latency());
@@ -81,7 +90,9 @@ absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
                  .lost_records = interval.lost_records(),
                  .clock_error_ns = interval.clock_error_ns(),
                  .gated_ns = interval.gated_ns(),
-                 .expired_holds = interval.expired_holds()};
+                 .expired_holds = interval.expired_holds(),
+                 .bursts = interval.unit() == v1::BURST,
+                 .launches = interval.launches()};
   ASSIGN_OR_RETURN(stats.queue_delay, FromProto(interval.queue_delay()));
   ASSIGN_OR_RETURN(stats.run_time, FromProto(interval.run_time()));
   ASSIGN_OR_RETURN(stats.latency, FromProto(interval.latency()));
@@ -102,6 +113,9 @@ void Summarize(const JobStats& stats, v1::WorkerReport& report) {
   report.set_clock_error_us(Microseconds(stats.clock_error_ns));
   report.set_gated_seconds(static_cast<double>(stats.gated_ns) / 1e9);
   report.set_expired_holds(stats.expired_holds);
+  report.set_unit(stats.bursts ? v1::BURST : v1::JOB);
+  report.set_launches(stats.launches);
+  report.set_launches_per_second(seconds > 0 ? static_cast<double>(stats.launches) / seconds : 0);
   Summarize(stats.queue_delay, *report.mutable_queue_delay());
   Summarize(stats.run_time, *report.mutable_run_time());
   Summarize(stats.latency, *report.mutable_latency());

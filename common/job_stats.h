@@ -25,8 +25,12 @@ struct JobStats {
   Histogram latency;
   uint64_t gated_ns = 0;
   uint64_t expired_holds = 0;
+  bool bursts = false;
+  uint64_t launches = 0;
 
   void Merge(const JobStats& other);
+  // Merges the same worker's next figures. Once a program marks its jobs, its bursts do not count.
+  void Extend(const JobStats& later);
   bool empty() const { return *this == JobStats(); }
   bool operator==(const JobStats&) const = default;
 };

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <map>
+
 #include "common/files.h"
 #include "common/text.h"
 #include "common/wait.h"
@@ -21,12 +23,35 @@ std::optional<ProcessInfo> DescribeProcess(pid_t pid) {
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
   const std::vector<std::string> fields = Split(line.substr(close + 1), " ");
   constexpr size_t kStartTime = 19;
-  if (fields.size() <= kStartTime || fields[0] == "Z") return std::nullopt;
-  return ProcessInfo{.identity = {pid, WholeText<uint64_t>(fields[kStartTime]).value_or(0),
-                                  Trim(ReadFileEnd("/proc/sys/kernel/random/boot_id"))},
+  constexpr size_t kIgnored = 30;
+  constexpr size_t kCaught = 31;
+  if (fields.size() <= kCaught || fields[0] == "Z") return std::nullopt;
+  const auto number = [&](size_t field) { return WholeText<uint64_t>(fields[field]).value_or(0); };
+  static const std::string boot_id = Trim(ReadFileEnd("/proc/sys/kernel/random/boot_id"));
+  return ProcessInfo{.identity = {pid, number(kStartTime), boot_id},
                      .parent = WholeText<pid_t>(fields[1]).value_or(0),
                      .uid = owner.st_uid,
-                     .command = Printable(line.substr(open + 1, close - open - 1))};
+                     .command = Printable(line.substr(open + 1, close - open - 1)),
+                     .handled_signals = number(kIgnored) | number(kCaught)};
+}
+
+std::vector<ProcessInfo> Descendants(std::vector<pid_t> roots) {
+  std::multimap<pid_t, ProcessInfo> by_parent;
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end;
+       entry.increment(ignored)) {
+    const std::optional<pid_t> pid = WholeText<pid_t>(entry->path().filename().string());
+    if (const auto info = pid ? DescribeProcess(*pid) : std::nullopt)
+      by_parent.emplace(info->parent, *info);
+  }
+  std::vector<ProcessInfo> found;
+  for (size_t i = 0; i < roots.size(); ++i) {
+    while (auto child = by_parent.extract(roots[i])) {
+      roots.push_back(child.mapped().identity.pid);
+      found.push_back(std::move(child.mapped()));
+    }
+  }
+  return found;
 }
 
 absl::StatusOr<Process> Process::Open(pid_t pid) {

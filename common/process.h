@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
 #include "common/unique_fd.h"
@@ -25,10 +26,17 @@ struct ProcessInfo {
   pid_t parent = 0;
   uid_t uid = 0;
   std::string command;
+  // Bit N - 1 is set if signal N is caught or ignored.
+  uint64_t handled_signals = 0;
+
+  bool Survives(int signal) const { return (handled_signals >> (signal - 1) & 1) != 0; }
 };
 
 // Returns nothing if there is no such process, or only its zombie.
 std::optional<ProcessInfo> DescribeProcess(pid_t pid);
+
+// The children of these processes, their children, and so on; parents come first.
+std::vector<ProcessInfo> Descendants(std::vector<pid_t> roots);
 
 // A handle (a pidfd) that follows one process and can never reach another.
 class Process {

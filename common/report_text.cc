@@ -68,7 +68,8 @@ std::string TimesTable(const v1::Report& report) {
                {"P99", kRight},
                {"P99.9", kRight},
                {"MAX", kRight}});
-  const auto add = [&](const std::string& name, const char* label, const v1::Distribution& times) {
+  const auto add = [&](const std::string& name, const std::string& label,
+                       const v1::Distribution& times) {
     table.AddRow({name, label, WithCommas(times.count()),
                   TimeCell(times.has_p50_us(), times.p50_us()),
                   TimeCell(times.has_p99_us(), times.p99_us()),
@@ -76,9 +77,10 @@ std::string TimesTable(const v1::Report& report) {
                   TimeCell(times.has_max_us(), times.max_us())});
   };
   for (const v1::WorkerReport* row : Rows(report)) {
-    add(row->name(), "queueing delay", row->queue_delay());
-    add("", "run time", row->run_time());
-    add("", "latency", row->latency());
+    const std::string unit = row->unit() == v1::BURST ? "burst " : "";
+    add(row->name(), unit + "queueing delay", row->queue_delay());
+    add("", unit + "run time", row->run_time());
+    add("", unit + "latency", row->latency());
   }
   return table.ToText();
 }
@@ -92,6 +94,17 @@ std::string Remarks(const v1::Report& report) {
     const auto remark = [&](const std::string& words) {
       text += Printable(fmt::format("{}: {}", worker.name(), words)) + ".\n";
     };
+    if (worker.launches() > 0) {
+      remark(fmt::format("{} {}, {:.1f} a second", WithCommas(worker.launches()),
+                         worker.launches() == 1 ? "launch" : "launches",
+                         worker.launches_per_second()));
+    }
+    if (worker.unit() == v1::BURST) {
+      remark(worker.launches() + worker.jobs() == 0
+                 ? "no GPU work has been seen; that takes the preload library, or marked jobs"
+                 : "its jobs are bursts, each from a launch on an idle process until it is idle "
+                   "again");
+    }
     if (worker.clock_error_us() > 0) {
       remark(fmt::format("GPU times are within {} of the host clock",
                          FormatTime(worker.clock_error_us() * 1e3)));

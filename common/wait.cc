@@ -41,7 +41,7 @@ bool Doorbell::Reset() const {
   return eventfd_read(fd(), &rings) == 0;
 }
 
-StopSignals::StopSignals() {
+StopSignals::StopSignals(const std::vector<int>& more) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -49,15 +49,24 @@ StopSignals::StopSignals() {
   struct sigaction hangup = {};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  for (const int signal : more) sigaddset(&signals, signal);
+  pthread_sigmask(SIG_BLOCK, &signals, &mask_before_);
   fd_ = UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   // A closed log pipe must not end a program that has processes to stop in order.
-  std::signal(SIGPIPE, SIG_IGN);
+  pipe_before_ = std::signal(SIGPIPE, SIG_IGN);
 }
 
-bool StopSignals::Take() const {
+std::optional<StopSignals::Signal> StopSignals::Take() const {
   signalfd_siginfo info{};
-  return read(fd(), &info, sizeof info) > 0;
+  if (read(fd(), &info, sizeof info) <= 0) return std::nullopt;
+  // A hang-up goes to the session's leader alone.
+  const bool hung_up = info.ssi_signo == SIGHUP && getsid(0) == getpid();
+  return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL && !hung_up};
+}
+
+void StopSignals::Undo() const {
+  std::signal(SIGPIPE, pipe_before_);
+  sigprocmask(SIG_SETMASK, &mask_before_, nullptr);
 }
 
 }  // namespace gpulane

@@ -1,9 +1,12 @@
 // Waiting on descriptors, signals and conditions, always with a deadline.
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
+#include <vector>
 
 #include "common/abi/clock.h"
 #include "common/unique_fd.h"
@@ -34,13 +37,22 @@ class Doorbell {
 // any thread, so that every thread inherits the blocked signals.
 class StopSignals {
  public:
-  StopSignals();
+  struct Signal {
+    int number;
+    bool from_terminal;  // If so, the whole foreground process group has had it.
+  };
+
+  explicit StopSignals(const std::vector<int>& more = {});
   int fd() const { return fd_.get(); }
   // Consumes one signal, if one has come.
-  bool Take() const;
+  std::optional<Signal> Take() const;
+  // Between fork and exec: puts back what this process was started with.
+  void Undo() const;
 
  private:
   UniqueFd fd_;
+  sigset_t mask_before_ = {};
+  sighandler_t pipe_before_ = SIG_DFL;
 };
 
 }  // namespace gpulane

@@ -23,7 +23,7 @@ struct Options {
   std::string devices;
   Policy policy = DefaultPolicy();
   std::string state_directory = DefaultStateDirectory();
-  GateSettings gate;
+  DeviceOptions device;
   // The gpuctl whose private coordinator this is.
   pid_t owner = 0;
 };
@@ -40,6 +40,18 @@ absl::StatusOr<double> ParseMinimumShare(const std::string& text) {
   return share;
 }
 
+absl::StatusOr<Share> ParseHeadroom(const std::string& text) {
+  const std::string folded = Fold(text);
+  return folded == "0" || folded == "0%" || folded == "0sm" ? Share() : ParseShare(text);
+}
+
+absl::StatusOr<bool> ParsePoolStep(const std::string& text) {
+  const std::string folded = Fold(text);
+  ASSIGN_OR_RETURN(const size_t choice,
+                   ParseChoice(folded.ends_with("sm") ? folded : folded + "sm", {"8sm", "2sm"}));
+  return choice == 0;
+}
+
 absl::Status Coordinate(const std::string& address_text, const Options& options) {
   const StopSignals signals;
   ASSIGN_OR_RETURN(const Address address, Address::Parse(address_text));
@@ -48,12 +60,10 @@ absl::Status Coordinate(const std::string& address_text, const Options& options)
     ASSIGN_OR_RETURN(owner, Process::Open(options.owner));
   }
   ASSIGN_OR_RETURN(const UniqueFd claim, ClaimAddress(address));
-  ASSIGN_OR_RETURN(
-      const auto node,
-      Node::Open(options.devices, options.policy,
-                 {.state_directory = std::filesystem::absolute(options.state_directory),
-                  .host_gate = address.socket.string() + ".gate",
-                  .gate = options.gate}));
+  DeviceOptions device = options.device;
+  device.state_directory = std::filesystem::absolute(options.state_directory);
+  device.host_gate = address.socket.string() + ".gate";
+  ASSIGN_OR_RETURN(const auto node, Node::Open(options.devices, options.policy, device));
   const Doorbell shut_down;
   auto server = RpcServer::Start(address, *node, shut_down);
   if (server.ok()) {
@@ -85,15 +95,21 @@ int main(int argc, char** argv) {
                   fmt::format("{} (default {})", gpulane::Join(gpulane::PolicyNames(), ", "),
                               options.policy.name),
                   options.policy, gpulane::FindPolicy);
+  flags.AddParsed("--headroom", "SHARE",
+                  "SMs kept from bulk commands for realtime to come (default 6%)",
+                  options.device.headroom, gpulane::ParseHeadroom);
+  flags.AddParsed("--pool-step", "SMS",
+                  "Of commands' pools: 8sm (default), or 2sm, which runs no large clusters",
+                  options.device.cluster_pools, gpulane::ParsePoolStep);
   flags.AddText("--state-dir", "DIR",
                 "For MPS's logs (default ~/.local/state/gpulane; root: /var/lib/gpulane)",
                 options.state_directory);
   flags.AddParsed("--gate-lease", "TIME",
                   "A hold ends if no job finishes for this long (default 100ms)",
-                  options.gate.lease_ns, gpulane::ParseLease);
+                  options.device.gate.lease_ns, gpulane::ParseLease);
   flags.AddParsed("--bulk-min-share", "PERCENT",
                   "The gate stays open this much of the time (default 10%)",
-                  options.gate.bulk_minimum_share, gpulane::ParseMinimumShare);
+                  options.device.gate.bulk_minimum_share, gpulane::ParseMinimumShare);
   flags.Group("").AddParsed("--owner", "PID", "", options.owner, [](const std::string& text) {
     return gpulane::ParseCount(text, 1, INT32_MAX);
   });

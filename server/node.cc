@@ -139,6 +139,8 @@ absl::StatusOr<v1::PolicyChange> Node::SetPolicy(const std::string& name) {
   v1::PolicyChange result;
   result.set_policy(chosen.name);
   result.mutable_restarted()->Add(restarted.begin(), restarted.end());
+  const auto command = [](const Worker& worker) { return worker.join.job().command(); };
+  for (const Registry::Handle& worker : registry_.Find(command)) result.add_unchanged(worker.name);
   const std::scoped_lock lock(policy_mutex_);
   result.set_previous(std::exchange(policy_, chosen).name);
   Log("the policy is now {}", chosen.name);

@@ -27,6 +27,8 @@ class Node {
   // What has to happen whether or not anyone calls. Call it several times a second.
   void Tend();
 
+  // Takes a fresh look at MPS and NVML, if that is quick.
+  void CheckDevices();
   v1::Status Status();
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
   absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name);
@@ -49,7 +51,6 @@ class Node {
   Node(std::vector<std::unique_ptr<Device>> devices, const Policy& policy)
       : devices_(std::move(devices)), registry_(devices_, policy), policy_(policy) {}
 
-  void CheckDevices();
   absl::Status StartMps(const std::vector<size_t>& devices);
   absl::StatusOr<std::vector<std::string>> Apply(const std::vector<size_t>& devices,
                                                  const Policy& policy);

@@ -21,6 +21,10 @@ absl::StatusOr<std::vector<std::string>> OptionsOf(const std::string& text, bool
   if (options.empty()) return Invalid("--{} is empty; name a workload", ClassOf(realtime));
   if (!options[0].starts_with('-')) options.insert(options.begin(), "--workload");
   for (const std::string& option : options) {
+    if (option == "--") {
+      return Invalid("--{} \"{}\": evaluate runs built-in workloads only; name one",
+                     ClassOf(realtime), text);
+    }
     if (std::ranges::count(kNotForParticipants, option.substr(0, option.find('='))) > 0) {
       return Invalid("--{} \"{}\": evaluate decides {} for its workers; leave it out",
                      ClassOf(realtime), text, option);

@@ -35,6 +35,11 @@ std::string ToText(const v1::PolicyChange& change) {
     text += fmt::format("These need a new job process for it, which gpuworker is starting: {}.\n",
                         fmt::join(change.restarted(), ", "));
   }
+  if (!change.unchanged().empty()) {
+    text +=
+        fmt::format("These commands keep their MPS settings and SMs until you restart them: {}.\n",
+                    fmt::join(change.unchanged(), ", "));
+  }
   return text;
 }
 
@@ -42,7 +47,8 @@ std::string ToCsv(const v1::PolicyChange& change) {
   const CsvRow row = CsvRow()
                          .Add("policy", change.policy())
                          .Add("previous", change.previous())
-                         .Add("restarted", fmt::join(change.restarted(), "; "));
+                         .Add("restarted", fmt::join(change.restarted(), "; "))
+                         .Add("unchanged", fmt::join(change.unchanged(), "; "));
   return CsvRow::Write(row, {row});
 }
 

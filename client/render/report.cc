@@ -45,7 +45,13 @@ std::string ToText(const v1::Report& report) { return ReportText(report); }
 
 std::string ToCsv(const v1::Report& report) {
   const auto row = [&](const char* scope, const v1::WorkerReport& worker) {
-    return CsvRow().Add("scope", scope).AddWorker(worker).Add("cpu_figures", report.cpu_figures());
+    return CsvRow()
+        .Add("scope", scope)
+        .AddWorker(worker)
+        .Add("cpu_figures", report.cpu_figures())
+        .Add("unit", v1::JobUnit_Name(worker.unit()))
+        .Add("launches", worker.launches())
+        .AddFigure("launches_per_second", true, worker.launches_per_second());
   };
   std::vector<CsvRow> rows;
   for (const v1::WorkerReport& worker : report.workers()) rows.push_back(row("worker", worker));

@@ -29,7 +29,7 @@ std::string AskedText(const v1::Request& asked) {
 }
 
 std::string MeasuredText(const v1::WorkerStatus& worker, bool host) {
-  if (!worker.has_measured()) return "-";
+  if (worker.measured().sms() == 0) return "-";
   if (host) return Counted(worker.measured().sms(), "CPU");
   return Counted(worker.measured().sms(), "SM") + (worker.measured().mps() ? ", MPS" : ", no MPS");
 }
@@ -71,7 +71,17 @@ std::string WorkersText(const v1::Status& status, const std::string& uuid) {
                   std::to_string(worker.pid()), AskedText(worker.asked()),
                   GrantText(worker.granted()), MeasuredText(worker, status.cpu_figures())});
   }
-  return table.ToText();
+  std::string text = table.ToText();
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    if (worker.device() != uuid || worker.enforced().size() + worker.not_enforced().size() == 0)
+      continue;
+    text += fmt::format("\n{}\n", worker.name());
+    if (!worker.enforced().empty())
+      text += fmt::format("  In force:     {}\n", fmt::join(worker.enforced(), ", "));
+    for (const std::string& part : worker.not_enforced())
+      text += fmt::format("  NOT in force: {}\n", part);
+  }
+  return text;
 }
 
 }  // namespace
@@ -117,7 +127,9 @@ std::string ToCsv(const v1::Status& status) {
         .Add("policy", device.policy())
         .Add("in_force", worker.in_force())
         .Add("not_in_force", fmt::join(device.not_in_force(), "; "))
-        .Add("cpu_figures", status.cpu_figures());
+        .Add("cpu_figures", status.cpu_figures())
+        .Add("enforced", fmt::join(worker.enforced(), "; "))
+        .Add("not_enforced", fmt::join(worker.not_enforced(), "; "));
   });
 }
 

@@ -31,14 +31,19 @@ struct JobRecord {
   int64_t clock_error_ns;  // Of `started_ns` and `finished_ns`.
   // If not 0, this many jobs in a row never ran; `index` and `due_ns` are the last one's.
   uint32_t dropped;
-  uint32_t unused;
+  uint32_t flags;
+
+  static constexpr uint32_t kBurst = 1;
+  // `started_ns` was not measured, and repeats `submitted_ns`.
+  static constexpr uint32_t kStartUnknown = 2;
 };
 static_assert(sizeof(JobRecord) == 64);
 
 // A queue from one job process to its supervisor. Neither side ever waits for the other.
-class RecordRing {
+template <uint64_t kSize>
+class RingOf {
  public:
-  static constexpr uint64_t kCapacity = 1 << 15;
+  static constexpr uint64_t kCapacity = kSize;
 
   // For the job process. A record that finds the ring full is counted as lost.
   void Push(const JobRecord& record) {
@@ -72,6 +77,8 @@ class RecordRing {
   alignas(64) std::array<JobRecord, kCapacity> records_;
 };
 
+using RecordRing = RingOf<1 << 15>;
+
 enum class Command : uint32_t { kWait, kRun, kDrain };
 
 enum class Phase : uint32_t {
@@ -90,6 +97,7 @@ struct Settings {
   uint32_t pool_sms;  // 0 for no pool.
   uint64_t kernel_copy_bytes;
   // worker.proto explains these.
+  uint32_t pool_step;
   bool gate_kernels;
   bool gate_copies;
   bool notice;

@@ -6,6 +6,9 @@
 // set. Because each lane has its own word, a holder can close each just as early as that worker's
 // kernels require, and one lane can be forced open without the others.
 //
+// A lane has two further words, for work that is known to be short. Ahead of an announced job they
+// close later than the first, so that short kernels run on while long ones have stopped.
+//
 // A wait on the GPU has no timeout. Each lane's watchdog therefore clears the bits of holders whose
 // lease has run out, and forces the lane open for its minimum share and to drain. Neither needs the
 // coordinator, which only hands out the slots. All atomics here are sequentially consistent.
@@ -32,6 +35,10 @@ inline constexpr uint32_t kForcedOpen = 0xc0000000;
 inline constexpr uint32_t kPassValue = 0x80000001;
 constexpr bool Passes(uint32_t word) { return static_cast<int32_t>(word - kPassValue) >= 0; }
 
+// The longest work that may wait on each of a lane's words. The first word serves any.
+inline constexpr std::array<int64_t, 3> kGradeSpansNs = {INT64_MAX, 500'000, 250'000};
+inline constexpr uint32_t kGrades = kGradeSpansNs.size();
+
 // The gpuworker that a slot was given to. A coordinator leaves alone a slot whose owner lives.
 struct SlotOwner {
   std::atomic<int32_t> pid;
@@ -41,18 +48,37 @@ struct SlotOwner {
 class alignas(64) Lane {
  public:
   // What a stream waits on.
-  const void* word_address() const { return &state_; }
-  uint32_t word() const { return static_cast<uint32_t>(state_.load()); }
+  const void* word_address(uint32_t grade = 0) const {
+    return grade == 0 ? static_cast<const void*>(&state_) : &short_words_[grade - 1];
+  }
+  uint32_t word(uint32_t grade = 0) const {
+    return grade == 0 ? static_cast<uint32_t>(state_.load()) : short_words_[grade - 1].load();
+  }
+  // The bits that are set in any of its words.
+  uint32_t bits() const { return word(0) | word(1) | word(2); }
 
-  // Returns the word as it was.
+  // Changes every word. Returns the first as it was.
   uint32_t Change(uint32_t set, uint32_t clear, int64_t now_ns) {
+    for (uint32_t grade = 1; grade < kGrades; ++grade) ChangeGrade(grade, set, clear, now_ns);
+    return ChangeGrade(0, set, clear, now_ns);
+  }
+
+  uint32_t ChangeGrade(uint32_t grade, uint32_t set, uint32_t clear, int64_t now_ns) {
+    if (grade > 0) {
+      std::atomic<uint32_t>& word = short_words_[grade - 1];
+      uint32_t before = word.load();
+      while (!word.compare_exchange_weak(before, (before | set) & ~clear)) {
+      }
+      return before;
+    }
     uint64_t before = state_.load();
     while (!state_.compare_exchange_weak(before, Changed(before, set, clear, now_ns))) {
     }
     return static_cast<uint32_t>(before);
   }
 
-  // A clock that runs only while the lane is closed, in microseconds. It wraps; use differences.
+  // A clock that runs only while the first word is closed, in microseconds. It wraps; use
+  // differences.
   uint32_t ClosedClockUs(int64_t now_ns) const {
     const uint64_t state = state_.load();
     return static_cast<uint32_t>(state >> 32) +
@@ -72,6 +98,7 @@ class alignas(64) Lane {
 
   // The word in the low half and the closed clock in the high half, so that they change together.
   std::atomic<uint64_t> state_;
+  std::array<std::atomic<uint32_t>, kGrades - 1> short_words_;
 };
 
 struct alignas(64) LaneFacts {
@@ -120,7 +147,7 @@ void ForEachBit(uint64_t bits, uint32_t limit, Visitor&& visit) {
 // Takes from a lane the bits of holders whose lease has run out. Anyone may call it, at any time.
 // A holder that renews at that very moment loses the hold for one job.
 inline void ExpireLeases(Gate& gate, uint32_t lane, int64_t now_ns) {
-  ForEachBit(gate.lanes[lane].word(), kHolders, [&](uint32_t holder) {
+  ForEachBit(gate.lanes[lane].bits(), kHolders, [&](uint32_t holder) {
     const uint32_t bit = 1U << holder;
     if (gate.holders[holder].lease_until_ns.load() <= now_ns &&
         (gate.lanes[lane].Change(0, bit, now_ns) & bit) != 0) {
@@ -132,7 +159,7 @@ inline void ExpireLeases(Gate& gate, uint32_t lane, int64_t now_ns) {
 // Opens every lane as far as this holder goes.
 inline void ReleaseHolder(Gate& gate, uint32_t holder, int64_t now_ns) {
   for (Lane& lane : gate.lanes) {
-    if ((lane.word() >> holder & 1) != 0) lane.Change(0, 1U << holder, now_ns);
+    if ((lane.bits() >> holder & 1) != 0) lane.Change(0, 1U << holder, now_ns);
   }
 }
 

@@ -17,18 +17,18 @@ struct Unmapper {
 template <typename T>
 using Mapping = std::unique_ptr<T, Unmapper<T>>;
 
-// Maps the file and faults its pages in. Returns null, with errno set, if it cannot or if the file
-// is too short.
+// Maps the file and, unless it is `sparse`, faults its pages in. Returns null, with errno set, if
+// it cannot or if the file is too short.
 template <typename T>
-Mapping<T> Map(int fd) {
+Mapping<T> Map(int fd, bool sparse = false) {
   struct stat file = {};
   if (fstat(fd, &file) != 0) return nullptr;
   if (static_cast<size_t>(file.st_size) < sizeof(T)) {
     errno = EINVAL;
     return nullptr;
   }
-  void* address =
-      mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+  void* address = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE,
+                       MAP_SHARED | (sparse ? 0 : MAP_POPULATE), fd, 0);
   return Mapping<T>(address == MAP_FAILED ? nullptr : static_cast<T*>(address));
 }
 

@@ -1,14 +1,14 @@
 #include "server/devices/device.h"
 
 #include <algorithm>
-#include <csignal>
+#include <cmath>
 
 #include "common/file_lock.h"
 #include "common/files.h"
 #include "common/log.h"
+#include "common/nvml.h"
 #include "common/text.h"
 #include "server/devices/discovery.h"
-#include "server/devices/nvml.h"
 
 namespace gpulane {
 namespace {
@@ -34,8 +34,17 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
                                                      const DeviceOptions& options) {
   // Short, because socket paths are.
   const std::string name = "mps-" + info.uuid.substr(0, std::string_view("GPU-12345678").size());
-  std::unique_ptr<Device> device(new Device(
-      info, {.pipes = RuntimeDirectory() / name, .logs = options.state_directory / name}));
+  std::unique_ptr<Device> device(
+      new Device(info, {.pipes = RuntimeDirectory() / name, .logs = options.state_directory / name},
+                 options.cluster_pools));
+  const Capacity& capacity = info.capacity;
+  const double steps = options.headroom.SmsOf(static_cast<int>(capacity.sms)) / capacity.step();
+  device->info_.capacity.headroom_sms =
+      static_cast<uint32_t>(std::ceil(steps - 1e-9)) * capacity.step();
+  if (device->info_.capacity.headroom_sms >= capacity.sms) {
+    return Invalid("--headroom leaves bulk commands nothing of {}; the most is {}sm", info.Label(),
+                   capacity.sms - capacity.step());
+  }
   if (info.capacity.host()) {
     ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(options.host_gate, options.gate));
     return device;
@@ -112,7 +121,9 @@ void Device::Watch(const std::stop_token& stop) {
 
 void Device::Check() {
   const DeviceInfo gpu = info();
-  DeviceHealth found{.checked_at_ns = NowNs(), .processes = ProcessesOnGpu(gpu.uuid)};
+  DeviceHealth found{.checked_at_ns = NowNs(),
+                     .processes = ProcessesOnGpu(gpu.uuid),
+                     .free_bytes = FreeBytesOnGpu(gpu.uuid)};
   if (daemon_) {
     found.daemon = daemon_->process().pid();
     const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
@@ -121,6 +132,8 @@ void Device::Check() {
     } else {
       found.census = *census;
       last_clients_ = census->clients;
+      std::erase_if(disarmed_,
+                    [&](pid_t pid) { return std::ranges::count(last_clients_, pid) == 0; });
       if (census->fault) {
         found.mps_problem =
             "a client's GPU fault has hit the MPS server, which recovers once all its clients have "
@@ -210,6 +223,7 @@ absl::Status Device::CheckWithClient() {
   const std::scoped_lock lock(mutex_);
   info_.capacity.highest_priority = seen->highest_priority;
   info_.capacity.pool_step = seen->pool_step;
+  info_.capacity.least_cluster_pool = cluster_pools_ ? seen->least_cluster_pool : 0;
   return absl::OkStatus();
 }
 
@@ -239,16 +253,18 @@ absl::Status Device::StopDaemon() {
   return absl::OkStatus();
 }
 
-absl::Status Device::Evict(const Process& job) {
+absl::Status Device::Disarm(std::span<const Process> processes) {
   const std::scoped_lock lock(mps_mutex_);
-  if (daemon_ && job.Alive()) {
-    const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
-    if (!census.ok() && daemon_->ServerAlive()) return census.status();
-    if (census.ok() && std::ranges::count(census->clients, job.pid()) > 0) {
-      RETURN_IF_ERROR(daemon_->control().TerminateClient(census->server, job.pid()));
-    }
+  if (!daemon_ || std::ranges::none_of(processes, &Process::Alive)) return absl::OkStatus();
+  const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
+  if (!census.ok()) return daemon_->ServerAlive() ? census.status() : absl::OkStatus();
+  for (const Process& process : processes) {
+    if (std::ranges::count(census->clients, process.pid()) == 0) continue;
+    if (std::ranges::count(disarmed_, process.pid()) > 0) continue;
+    const absl::Status ended = daemon_->control().TerminateClient(census->server, process.pid());
+    if (!ended.ok() && process.Alive()) return ended;
+    disarmed_.push_back(process.pid());
   }
-  job.Signal(SIGKILL);
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "common/environment.h"
+#include "common/units.h"
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"
 #include "server/devices/gate_slots.h"
@@ -22,8 +23,9 @@ struct DeviceHealth {
   std::string mps_problem;
   pid_t daemon = 0;
   MpsDaemon::Census census;
-  // From NVML, if it will say.
-  std::optional<std::vector<pid_t>> processes;
+  // From NVML, if it will say: the processes with the bytes that each has, and what is free.
+  std::optional<std::map<pid_t, uint64_t>> processes;
+  std::optional<uint64_t> free_bytes;
 };
 
 struct DeviceOptions {
@@ -31,6 +33,9 @@ struct DeviceOptions {
   // The host device has no UUID to name its gate by.
   std::filesystem::path host_gate;
   GateSettings gate;
+  Share headroom = {6, Share::Unit::kPercent};
+  // Whether commands' pools go in steps of kClusterStep, rather than in the smallest.
+  bool cluster_pools = true;
 };
 
 // A device that this coordinator owns. For a GPU it holds the node-wide lock and the MPS daemon,
@@ -62,12 +67,14 @@ class Device {
   void KeepTryingMps(const absl::Status& failure);
   // Refuses while MPS has clients.
   absl::Status StopMps();
-  // Kills a job process; if it is an MPS client, only once MPS has ended its GPU work.
-  absl::Status Evict(const Process& job);
+  // Has MPS end the GPU work of those that are its clients, after which all are safe to kill.
+  absl::Status Disarm(std::span<const Process> processes);
 
  private:
-  Device(DeviceInfo info, MpsDirectories directories)
-      : directories_(std::move(directories)), info_(std::move(info)) {}
+  Device(DeviceInfo info, MpsDirectories directories, bool cluster_pools)
+      : directories_(std::move(directories)),
+        cluster_pools_(cluster_pools),
+        info_(std::move(info)) {}
 
   void Watch(const std::stop_token& stop);
   // These need `mps_mutex_`.
@@ -78,6 +85,7 @@ class Device {
   absl::Status CheckWithClient();
 
   const MpsDirectories directories_;
+  const bool cluster_pools_;
   UniqueFd lock_;
   std::unique_ptr<GateSlots> gate_;
 
@@ -87,6 +95,7 @@ class Device {
   bool mps_wanted_ = false;
   bool client_checked_ = false;
   std::vector<pid_t> last_clients_;
+  std::vector<pid_t> disarmed_;  // They stay listed until they exit.
   std::string restart_failure_;
   int64_t backoff_ns_ = 0;
   int64_t restart_at_ns_ = 0;

@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<Probed>> Probe(bool attach, const Environment& cuda) 
   std::vector<Probed> found;
   for (const std::string& line : Split(output.out, "\n")) {
     const std::vector<std::string> fields = Split(line, "\t");
-    if (fields.size() != 8) return Failed("gpulane-probe printed \"{}\"", Printable(line));
+    if (fields.size() != 9) return Failed("gpulane-probe printed \"{}\"", Printable(line));
     found.push_back(
         {.device = {.index = static_cast<uint32_t>(found.size()),
                     .uuid = fields[0],
@@ -46,7 +46,8 @@ absl::StatusOr<std::vector<Probed>> Probe(bool attach, const Environment& cuda) 
                     .capacity = {.sms = WholeText<uint32_t>(fields[3]).value_or(0),
                                  .memory_bytes = WholeText<uint64_t>(fields[4]).value_or(0),
                                  .highest_priority = WholeText<int>(fields[6]).value_or(0),
-                                 .pool_step = WholeText<uint32_t>(fields[7]).value_or(0)}},
+                                 .pool_step = WholeText<uint32_t>(fields[7]).value_or(0),
+                                 .least_cluster_pool = WholeText<uint32_t>(fields[8]).value_or(0)}},
          .mps = fields[5] == "1"});
   }
   if (found.empty()) return Failed("the driver sees no GPU; check nvidia-smi");

@@ -61,7 +61,8 @@ absl::StatusOr<v1::GateTicket> GateSlots::Take(Use use, const ProcessIdentity& o
   if (holder) {
     ticket.set_generation(gate.holders.at(slot).generation);
   } else {
-    (use == Use::kCopyLane ? gate.copy_lanes : gate.kernel_lanes) |= uint64_t{1} << slot;
+    if (use != Use::kCopyLane) gate.kernel_lanes |= uint64_t{1} << slot;
+    if (use != Use::kKernelLane) gate.copy_lanes |= uint64_t{1} << slot;
   }
   return ticket;
 }
@@ -79,6 +80,7 @@ void GateSlots::GiveBack(Use use, uint32_t slot) {
     gate.facts.at(slot).span_ns = 0;
     gate.facts.at(slot).expired_holds = 0;
   }
+  unlink(ChannelPath(path_, holder, slot).c_str());  // Its gpuworker may have been killed.
   OwnerOf(holder, slot).pid = 0;
   given_.erase({holder, slot});
 }

@@ -22,7 +22,7 @@ struct GateSettings {
 // file is removed at the end unless a worker is still using it. Not thread-safe.
 class GateSlots {
  public:
-  enum class Use { kHolder, kKernelLane, kCopyLane };
+  enum class Use { kHolder, kKernelLane, kCopyLane, kMixedLane };
 
   static absl::StatusOr<std::unique_ptr<GateSlots>> Open(const std::filesystem::path& path,
                                                          const GateSettings& settings);

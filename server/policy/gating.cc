@@ -16,9 +16,13 @@ constexpr uint64_t kWarpsPerSm = 24;
 constexpr double kFullWhileGating = 0.9;
 constexpr double kFullOtherwise = 0.75;
 
+// The same for the part of the time in which a command needs the GPU.
+constexpr double kBusyWhileGating = 0.8;
+constexpr double kBusyOtherwise = 0.65;
+
 bool FitsInReservation(const Capacity& capacity, const Claim& claim) {
-  // On the host device a realtime job is one thread.
-  return capacity.host() || claim.limit_sms <= claim.reserve_sms ||
+  // On the host device a built-in realtime job is one thread.
+  return (capacity.host() && !claim.job.command()) || claim.limit_sms <= claim.reserve_sms ||
          claim.job.warps() <= claim.reserve_sms * kWarpsPerSm;
 }
 
@@ -29,6 +33,12 @@ std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool 
     if (!claim.realtime && claim.copies() == copies) notice_ns = std::max(notice_ns, claim.span_ns);
   }
   const bool gating = copies ? realtime.gating_copies : realtime.gating_kernels;
+  if (realtime.duty > (gating ? kBusyWhileGating : kBusyOtherwise)) {
+    return fmt::format(
+        "it is busy most of the time (the gate serves up to {:.0f}%), so it relies on priority and "
+        "its reservation; --reserve widens that",
+        100 * kBusyWhileGating);
+  }
   const auto busy_ns = static_cast<double>(notice_ns + realtime.run_ns);
   const auto period_ns = static_cast<double>(realtime.job.period_ns());
   if (period_ns == 0 || busy_ns < period_ns * (gating ? kFullWhileGating : kFullOtherwise))
@@ -41,24 +51,27 @@ std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool 
 }  // namespace
 
 bool CopiesByKernel(const Claim& realtime, const Policy& policy) {
-  return policy.kernel_copies && realtime.job.copy_bytes() > 0 && !realtime.copies();
+  return policy.kernel_copies && realtime.job.copy_bytes() > 0 && !realtime.copies() &&
+         !realtime.job.command();
 }
 
 Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<const Claim> claims,
-                    const Policy& policy) {
+                    const Policy& policy, bool crowded_out) {
   Gating gating;
-  if (!policy.gate || realtime.gate == v1::GATE_OFF) return gating;
+  if (!(policy.gate || crowded_out) || realtime.gate == v1::GATE_OFF || !realtime.can_use_gate())
+    return gating;
   const bool forced = realtime.gate == v1::GATE_ON;
   const auto decide = [&](bool helps, bool copies) {
     if (!helps && !forced) return false;
     const std::string overload = Overload(realtime, claims, copies);
     if (overload.empty()) return true;
-    gating.notes.push_back(fmt::format(
+    const std::string note = fmt::format(
         "{} {}: {}", realtime.name,
-        forced ? "may leave bulk only its minimum share" : "does not use the gate", overload));
+        forced ? "may leave bulk only its minimum share" : "does not use the gate", overload);
+    if (gating.notes.empty() || gating.notes.back() != note) gating.notes.push_back(note);
     return forced;
   };
-  const bool reserved = policy.partition != Policy::Partition::kNone;
+  const bool reserved = policy.partition != Policy::Partition::kNone && !crowded_out;
   const uint64_t by_kernel = CopiesByKernel(realtime, policy) ? kKernelCopyBytes : 0;
   gating.kernels = decide(!reserved || !FitsInReservation(capacity, realtime), /*copies=*/false);
   gating.copies = decide(realtime.job.copy_bytes() > by_kernel, /*copies=*/true);

@@ -24,7 +24,9 @@ struct Gating {
 // The copy workload measures the copy engine, and so always uses it.
 bool CopiesByKernel(const Claim& realtime, const Policy& policy);
 
+// A worker is `crowded_out` if commands' fixed shares cover the SMs that it would reserve. It may
+// then use the gate under a policy that has none.
 Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<const Claim> claims,
-                    const Policy& policy);
+                    const Policy& policy, bool crowded_out);
 
 }  // namespace gpulane

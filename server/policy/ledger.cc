@@ -72,10 +72,11 @@ absl::Status AdmitSms(const Capacity& capacity, std::span<const Claim> held, con
 
 absl::Status AdmitMemory(const Capacity& capacity, std::span<const Claim> held,
                          const Claim& claim) {
-  const uint64_t free = capacity.memory_bytes - PromisedMemory(held);
+  const uint64_t free =
+      capacity.memory_bytes - std::min(PromisedMemory(held), capacity.memory_bytes);
   if (claim.memory_bytes <= free) return absl::OkStatus();
   const std::string holders = Holders(held, [](const Claim& other) {
-    return other.memory_bytes == 0 ? "" : FormatBytes(other.memory_bytes);
+    return other.memory_bytes == 0 ? "" : FormatBytes(other.memory_bytes * other.processes);
   });
   return Refused(
       "it needs {} of memory, and {} is free: {}. Ask for a smaller --memory, or stop a worker "
@@ -134,6 +135,20 @@ absl::Status Admit(const Capacity& capacity, std::span<const Claim> held, const 
   return AdmitMemory(capacity, held, claim);
 }
 
+absl::Status AdmitToFreeMemory(const Claim& claim, uint64_t free_bytes, uint64_t spare_bytes) {
+  if (!claim.realtime || claim.memory_bytes == 0 ||
+      claim.memory_bytes + spare_bytes <= free_bytes) {
+    return absl::OkStatus();
+  }
+  return Refused(
+      "it needs {} of memory, and {} is measured to be free{}. Ask for a smaller --memory, or "
+      "restart bulk with a --memory of its own; nvidia-smi shows who has the rest",
+      FormatBytes(claim.memory_bytes), FormatBytes(free_bytes),
+      spare_bytes == 0 ? ""
+                       : ", of which other workers have reserved " +
+                             FormatBytes(std::min(spare_bytes, free_bytes)));
+}
+
 double Room(const Capacity& capacity, std::span<const Claim> held) {
   const auto bulk = std::ranges::count(held, false, &Claim::realtime);
   return static_cast<double>(capacity.sms - ReservedSms(held)) / static_cast<double>(bulk + 1);
@@ -147,7 +162,7 @@ uint32_t ReservedSms(std::span<const Claim> held) {
 
 uint64_t PromisedMemory(std::span<const Claim> held) {
   uint64_t bytes = 0;
-  for (const Claim& claim : held) bytes += claim.memory_bytes;
+  for (const Claim& claim : held) bytes += claim.memory_bytes * claim.processes;
   return bytes;
 }
 

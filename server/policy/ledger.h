@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@
 #include "gpulane/v1/worker.pb.h"
 
 namespace gpulane {
+
+// The step of the pools that can run large thread block clusters, which users' programs may need.
+inline constexpr uint32_t kClusterStep = 8;
 
 struct Capacity {
   // The host device counts as 100.
@@ -21,6 +25,10 @@ struct Capacity {
   std::vector<int> cpus;
   // A pool is a multiple of this many SMs; 0 if the driver makes none.
   uint32_t pool_step = 0;
+  // The smallest pool in steps of kClusterStep; 0 if commands are not to have such pools.
+  uint32_t least_cluster_pool = 0;
+  // Kept from bulk commands even while no realtime worker is present.
+  uint32_t headroom_sms = 0;
 
   bool host() const { return !cpus.empty(); }
   // MPS hands out SMs in pairs.
@@ -36,16 +44,24 @@ struct Claim {
   v1::GateMode gate = v1::GATE_AUTO;
   uint32_t rank = 1;
   v1::JobProfile job;
+  // A command's first grant, of which all but the gate and the stream priority holds for life.
+  std::optional<v1::Grant> fixed;
 
   // What has been seen of it; see gpulane.v1.Measured.
   int64_t span_ns = 0;
   int64_t run_ns = 0;
+  double duty = 0;
+  // MPS applies a memory limit to each process.
+  uint32_t processes = 1;
+  // Whether a command without the preload library uses libgpulane.
+  bool linked = false;
   // Whether the last plan had it use the gate.
   bool gating_kernels = false;
   bool gating_copies = false;
 
   // Whether its work occupies a copy engine and no SM.
   bool copies() const { return job.warps() == 0 && job.copy_bytes() > 0; }
+  bool can_use_gate() const { return !job.command() || job.preload() || linked; }
 };
 
 // What a realtime worker reserves unless it says otherwise, or its limit is lower.
@@ -60,6 +76,9 @@ absl::StatusOr<Claim> MakeClaim(const Capacity& capacity, const std::string& nam
 
 // A refusal says what is free and who holds the rest.
 absl::Status Admit(const Capacity& capacity, std::span<const Claim> held, const Claim& claim);
+
+// For a realtime worker's memory. `spare_bytes` of what is free belong to earlier reservations.
+absl::Status AdmitToFreeMemory(const Claim& claim, uint64_t free_bytes, uint64_t spare_bytes);
 
 // How well an admissible claim fits; the device with the highest figure gets the worker. It is the
 // SMs left for each bulk worker there, counting the newcomer as one.

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "common/grant_text.h"
 #include "server/policy/gating.h"
+#include "server/policy/partition.h"
 
 namespace gpulane {
 namespace {
 
-using Partition = Policy::Partition;
+constexpr uint64_t kMebibyte = 1 << 20;
 
 uint32_t DivideUp(uint64_t dividend, uint64_t divisor) {
   return (dividend + divisor - 1) / divisor;
@@ -24,7 +26,10 @@ double PercentFor(const Capacity& capacity, uint32_t sms) {
 class Planner {
  public:
   Planner(const Capacity& capacity, std::span<const Claim> claims, const Policy& policy)
-      : capacity_(capacity), claims_(claims), policy_(policy) {}
+      : capacity_(capacity),
+        claims_(claims),
+        policy_(policy),
+        partition_(capacity, claims, policy) {}
 
   Plan Make() && {
     plan_.grants.resize(claims_.size());
@@ -33,19 +38,22 @@ class Planner {
       grant.set_mps(policy_.mps && !capacity_.host());
       grant.set_sms(policy_.mps ? claims_[i].limit_sms : capacity_.sms);
       grant.set_memory_bytes(policy_.mps ? claims_[i].memory_bytes : 0);
-      if (claims_[i].realtime) {
-        GrantRealtime(claims_[i], grant);
-      } else {
-        bulk_.push_back(i);
-      }
+      if (claims_[i].realtime) GrantRealtime(claims_[i], grant);
     }
-    GrantBulk();
+    const Partition::Division division = partition_.Divide(reserved_);
+    if (!division.note.empty()) plan_.notes.push_back(division.note);
+    for (size_t i = 0; i < claims_.size(); ++i) {
+      if (!claims_[i].realtime) GrantBulk(claims_[i], division.parts[i], plan_.grants[i]);
+    }
     for (v1::Grant& grant : plan_.grants) {
       if (grant.mps() && !grant.pool() && grant.sms() < capacity_.sms) {
         grant.set_thread_percent(PercentFor(capacity_, grant.sms()));
       }
     }
     if (capacity_.host()) AssignCpus();
+    for (size_t i = 0; i < claims_.size(); ++i) {
+      if (claims_[i].job.command()) Fix(claims_[i], plan_.grants[i]);
+    }
     NoteWhatIsIgnored();
     return std::move(plan_);
   }
@@ -61,9 +69,16 @@ class Planner {
                     std::max(capacity_.highest_priority, -1));
   }
 
+  void Tell(const Claim& claim, const std::string& note) {
+    plan_.notes.push_back(note);
+    plan_.notes_for[claim.name].push_back(note);
+  }
+
   void GrantRealtime(const Claim& claim, v1::Grant& grant) {
-    const Gating gating = DecideGating(capacity_, claim, claims_, policy_);
-    plan_.notes.insert(plan_.notes.end(), gating.notes.begin(), gating.notes.end());
+    const bool partitioned = policy_.partition != Policy::Partition::kNone;
+    const bool crowded_out = partitioned && reserved_ + claim.reserve_sms > partition_.Reservable();
+    const Gating gating = DecideGating(capacity_, claim, claims_, policy_, crowded_out);
+    for (const std::string& note : gating.notes) Tell(claim, note);
     grant.set_gate_kernels(gating.kernels);
     grant.set_gate_copies(gating.copies);
     grant.set_notice((gating.kernels || gating.copies) && claim.job.due_times_known());
@@ -74,9 +89,13 @@ class Planner {
     if (CopiesByKernel(claim, policy_) && !capacity_.host()) {
       grant.set_kernel_copy_bytes(kKernelCopyBytes);
     }
-    // A worker that pauses bulk kernels has the whole GPU, and needs no SMs kept free.
-    if (policy_.partition == Partition::kNone) return;
-    if (gating.kernels) {
+    if (!partitioned) return;
+    // A worker that pauses bulk kernels has the whole GPU. A command that gives no notice still
+    // gains from free SMs, on which it begins while the last bulk kernel ends.
+    const bool wants_sms = !gating.kernels || (claim.job.command() && !claim.job.due_times_known());
+    if (crowded_out && (wants_sms || !claim.job.command())) {
+      ExplainCrowding(claim, gating.kernels);
+    } else if (!wants_sms) {
       plan_.notes.push_back(claim.name +
                             " relies on the gate, so bulk may use the SMs that it has reserved");
     } else {
@@ -85,54 +104,54 @@ class Planner {
     }
   }
 
-  void GrantBulk() {
-    for (const size_t i : bulk_) {
-      v1::Grant& grant = plan_.grants[i];
-      grant.set_low_priority(policy_.priority);
-      grant.set_gate_kernels(kernels_gated_ && !claims_[i].copies());
-      grant.set_gate_copies(copies_gated_ && claims_[i].copies());
-    }
-    if (policy_.partition == Partition::kPercentages) DealCaps();
-    if (policy_.partition != Partition::kPool) return;
-    if (capacity_.pool_step == 0) {
-      plan_.notes.emplace_back(
-          "this driver makes no green contexts, so percentages stand in for the pool, as under "
-          "reserve");
-      DealCaps();
-    } else if (std::ranges::any_of(bulk_, [&](size_t i) { return PoolFor(claims_[i]) == 0; })) {
-      plan_.notes.push_back(fmt::format(
-          "a pool here has at least {} SMs, so percentages stand in for it, as under reserve",
-          capacity_.pool_step));
-      DealCaps();
-    } else {
-      for (const size_t i : bulk_) {
-        plan_.grants[i].set_sms(PoolFor(claims_[i]));
-        // Even one of the whole GPU, so that shrinking it later needs no restart.
-        plan_.grants[i].set_pool(!capacity_.host() &&
-                                 plan_.grants[i].sms() % capacity_.pool_step == 0);
-      }
+  void ExplainCrowding(const Claim& claim, bool gating) {
+    const std::string cause = fmt::format(
+        "its {} cannot be kept free, as {}. Start bulk commands after it, or raise --headroom",
+        SmsText(claim.reserve_sms, capacity_.host()), partition_.FixedHolders());
+    Tell(claim, fmt::format("{} {}: {}", claim.name,
+                            gating ? "relies on the gate alone" : "has priority alone", cause));
+    if (!gating) plan_.lapses.push_back(claim.name + " has neither its reservation nor the gate");
+  }
+
+  void GrantBulk(const Claim& claim, const Partition::Part& part, v1::Grant& grant) {
+    grant.set_sms(part.sms);
+    grant.set_pool(part.pool);
+    grant.set_pool_step(part.pool_step);
+    grant.set_low_priority(policy_.priority);
+    if (grant.mps() && claim.memory_bytes == 0) grant.set_memory_bytes(UnreservedMemory());
+    if (claim.can_use_gate()) {
+      grant.set_gate_kernels(kernels_gated_ && !claim.copies());
+      grant.set_gate_copies(copies_gated_ && (claim.copies() || claim.job.command()));
+    } else if (kernels_gated_) {
+      plan_.lapses.push_back(claim.name + " does not wait at the gate, as it has --no-preload");
     }
   }
 
-  // A limit makes a worker's pool the front part of the others'.
-  uint32_t PoolFor(const Claim& claim) const {
-    const uint32_t sms = std::min(capacity_.sms - reserved_, claim.limit_sms);
-    return sms == capacity_.sms ? sms : sms / capacity_.pool_step * capacity_.pool_step;
+  // 0, for no limit, if realtime workers have reserved none.
+  uint64_t UnreservedMemory() const {
+    uint64_t reserved = 0;
+    for (const Claim& claim : claims_) reserved += claim.realtime ? claim.memory_bytes : 0;
+    if (reserved == 0) return 0;
+    return std::max((capacity_.memory_bytes - reserved) / kMebibyte, uint64_t{1}) * kMebibyte;
   }
 
-  // A percentage is a cap, not a place: two clients at 90% cover the whole GPU. So the caps must
-  // sum to what the reservations leave. They are dealt a step at a time, up to each one's limit.
-  void DealCaps() {
-    if (bulk_.size() == 1 && reserved_ == 0) return;
-    uint32_t left = capacity_.sms - reserved_;
-    for (const size_t i : bulk_) plan_.grants[i].set_sms(0);
-    for (uint32_t cap = capacity_.step(); cap <= capacity_.sms; cap += capacity_.step()) {
-      for (const size_t i : bulk_) {
-        if (left < capacity_.step() || cap > claims_[i].limit_sms) continue;
-        plan_.grants[i].set_sms(cap);
-        left -= capacity_.step();
-      }
+  // Puts back what a running command cannot change.
+  void Fix(const Claim& claim, v1::Grant& grant) {
+    grant.set_fixed(true);
+    if (!claim.fixed) return;
+    const v1::Grant& first = *claim.fixed;
+    if (first.mps() != grant.mps() || first.low_priority() != grant.low_priority()) {
+      plan_.lapses.push_back(claim.name +
+                             " keeps the settings of an earlier policy until it is restarted");
     }
+    grant.set_mps(first.mps());
+    grant.set_sms(first.sms());
+    grant.set_thread_percent(first.thread_percent());
+    grant.set_memory_bytes(first.memory_bytes());
+    grant.set_low_priority(first.low_priority());
+    grant.set_pool(first.pool());
+    grant.set_pool_step(first.pool_step());
+    *grant.mutable_cpus() = first.cpus();
   }
 
   // Bulk gets CPUs from the front and realtime from the back, so that limits keep them apart.
@@ -141,11 +160,15 @@ class Planner {
     const auto cpus_for = [&](uint32_t share) {
       return DivideUp(share * all.size(), capacity_.sms);
     };
-    const size_t for_bulk = std::max<size_t>(all.size() - cpus_for(reserved_), 1);
+    const bool partitioned = policy_.partition != Policy::Partition::kNone;
     if (reserved_ > 0 && all.size() == 1) {
       plan_.notes.emplace_back("one CPU cannot be partitioned, so bulk shares it with realtime");
     }
     for (size_t i = 0; i < claims_.size(); ++i) {
+      const uint32_t headroom =
+          partitioned && claims_[i].job.command() ? capacity_.headroom_sms : 0;
+      const size_t for_bulk =
+          std::max<size_t>(all.size() - cpus_for(std::max(reserved_, headroom)), 1);
       const size_t limit = policy_.mps ? cpus_for(claims_[i].limit_sms) : all.size();
       const auto cpus =
           claims_[i].realtime ? all.last(limit) : all.first(std::min(limit, for_bulk));
@@ -157,7 +180,7 @@ class Planner {
     const auto note = [&](const char* what) {
       plan_.notes.push_back(fmt::format("the {} policy {}", policy_.name, what));
     };
-    if (policy_.partition == Partition::kNone && ReservedSms(claims_) > 0) {
+    if (policy_.partition == Policy::Partition::kNone && ReservedSms(claims_) > 0) {
       note("does not keep reservations free");
     }
     if (!policy_.gate && std::ranges::count(claims_, v1::GATE_ON, &Claim::gate) > 0) {
@@ -172,9 +195,9 @@ class Planner {
   const Capacity& capacity_;
   const std::span<const Claim> claims_;
   const Policy& policy_;
+  const Partition partition_;
 
   Plan plan_;
-  std::vector<size_t> bulk_;
   uint32_t reserved_ = 0;
   bool kernels_gated_ = false;
   bool copies_gated_ = false;
@@ -184,6 +207,24 @@ class Planner {
 
 Plan MakePlan(const Capacity& capacity, std::span<const Claim> claims, const Policy& policy) {
   return Planner(capacity, claims, policy).Make();
+}
+
+absl::Status AdmitBesideCommands(const Capacity& capacity, std::vector<Claim> held,
+                                 const Claim& claim, const Policy& policy) {
+  const auto fixed_bulk = [](const Claim& other) { return !other.realtime && other.fixed; };
+  if (claim.realtime || std::ranges::none_of(held, fixed_bulk)) return absl::OkStatus();
+  const Plan before = MakePlan(capacity, held, policy);
+  held.push_back(claim);
+  const Partition partition(capacity, held, policy);
+  uint32_t reserved = 0;
+  for (const v1::Grant& grant : before.grants) reserved += grant.reserved_sms();
+  if (reserved <= partition.Reservable() && !partition.Divide(reserved).starved)
+    return absl::OkStatus();
+  const std::string note = partition.Divide(reserved).note;
+  return Refused(
+      "{}, and the rest is kept free for realtime work{}. Percentages cannot overlap, so start "
+      "each bulk command with a --limit, or let all of them share a pool",
+      partition.FixedHolders(), note.empty() ? "" : " (" + note + ")");
 }
 
 }  // namespace gpulane

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,9 +16,18 @@ struct Plan {
   std::vector<v1::Grant> grants;
   // What the policy cannot do for these claims on this device.
   std::vector<std::string> notes;
+  // Those of the notes that concern one worker, by its name.
+  std::map<std::string, std::vector<std::string>> notes_for;
+  // Where commands keep the policy from being in force.
+  std::vector<std::string> lapses;
 };
 
 // A pure function of its arguments. The claims must have been admitted.
 Plan MakePlan(const Capacity& capacity, std::span<const Claim> claims, const Policy& policy);
+
+// Refuses a bulk worker that, beside commands' fixed shares, could only run on SMs that are to be
+// kept free. Unlike the ledger's rules, this one depends on the policy.
+absl::Status AdmitBesideCommands(const Capacity& capacity, std::vector<Claim> held,
+                                 const Claim& claim, const Policy& policy);
 
 }  // namespace gpulane

@@ -35,7 +35,7 @@ void History::MergeTwoSlices(int64_t now_ns) {
     }
   }
   best->end_ns = (best + 1)->end_ns;
-  best->stats.Merge((best + 1)->stats);
+  best->stats.Extend((best + 1)->stats);
   slices_.erase(best + 1);
 }
 
@@ -43,7 +43,7 @@ History::Excerpt History::Since(int64_t from_ns) const {
   Excerpt excerpt;
   for (const Slice& slice : slices_) {
     if (slice.end_ns < from_ns) continue;
-    excerpt.stats.Merge(slice.stats);
+    excerpt.stats.Extend(slice.stats);
     excerpt.end_ns = slice.end_ns;
   }
   for (const auto& [cause, last_ns] : lapses_) {

@@ -5,17 +5,19 @@
 #include <filesystem>
 
 #include "common/text.h"
+#include "server/registry/enforcement.h"
 
 namespace gpulane {
 namespace {
 
 std::string Lapse(const Worker& worker, const DeviceHealth& health) {
   if (worker.leaving() && (!worker.job || worker.up_to_date())) return "";
-  if (worker.needs_supervisor() && worker.silent(NowNs())) {
+  if (worker.needs_supervisor() && (worker.silent(NowNs()) || !worker.supervisor.Alive())) {
     return fmt::format("is untended, as its gpuworker (pid {}) does not answer",
                        worker.supervisor.pid());
   }
   if (!worker.up_to_date() || !worker.measured || !worker.job) return "is taking up its grant";
+  if (worker.command()) return "";
 
   const v1::Grant& grant = worker.orders.grant();
   if (!grant.cpus().empty()) {
@@ -52,6 +54,7 @@ std::vector<std::string> WorkerLapses(const std::list<Worker>& workers, const De
     if (count == Count::kThoseRunning && !worker.measured) continue;
     const std::string lapse = Lapse(worker, health);
     if (!lapse.empty()) causes.push_back(worker.name() + " " + lapse);
+    std::ranges::move(ProcessLapses(worker), std::back_inserter(causes));
   }
   return causes;
 }
@@ -65,14 +68,14 @@ std::vector<std::string> Strangers(const DeviceHealth& health, std::set<pid_t> o
       causes.push_back(Named(pid) + " is an MPS client that no worker owns");
     }
   }
-  const std::vector<pid_t> listed = health.processes.value_or(std::vector<pid_t>());
+  const auto listed = health.processes.value_or(std::map<pid_t, uint64_t>());
   if (!same_pids) {
     if (listed.size() > ours.size()) {
       causes.emplace_back("a process that gpulane does not manage is on the GPU (see nvidia-smi)");
     }
     return causes;
   }
-  for (const pid_t pid : listed) {
+  for (const auto& [pid, bytes] : listed) {
     if (ours.insert(pid).second && StillExists(pid)) {
       causes.push_back(Named(pid) + ", which gpulane does not manage, is on the GPU");
     }

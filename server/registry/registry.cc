@@ -263,8 +263,13 @@ std::vector<Registry::Handle> Registry::Find(const Filter& filter) {
                        .name = worker->name(),
                        .device = &tenancy->device(),
                        .supervisor = worker->supervisor.Duplicate(),
-                       .grace_ns = worker->join.grace_ms() * kMillisecond});
-    if (worker->job) handles.back().job = worker->job->Duplicate();
+                       .grace_ns = worker->join.grace_ms() * kMillisecond,
+                       .command = worker->command()});
+    std::vector<Process>& jobs = handles.back().jobs;
+    if (worker->job) jobs.push_back(worker->job->Duplicate());
+    for (const auto& [pid, member] : worker->family.members()) {
+      if (jobs.empty() || jobs[0].pid() != pid) jobs.push_back(member.process.Duplicate());
+    }
   }
   return handles;
 }

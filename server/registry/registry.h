@@ -23,8 +23,10 @@ class Registry {
     std::string name;
     Device* device;
     Process supervisor;
-    std::optional<Process> job;
     int64_t grace_ns;
+    bool command;
+    // The job process, and a command's others that are known.
+    std::vector<Process> jobs;
   };
   using Filter = std::function<bool(const Worker&)>;
 

@@ -1,5 +1,6 @@
 #include "server/registry/stopper.h"
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/log.h"
@@ -11,6 +12,34 @@ namespace {
 // A supervisor evicts its own job after the grace period. This much later, it is itself at fault.
 constexpr int64_t kSupervisorPatienceNs = 3 * kSecond;
 constexpr int64_t kKillTimeoutNs = 10 * kSecond;
+
+// Every process of a worker but its supervisor.
+std::vector<Process> ProcessesOf(const Registry::Handle& worker) {
+  std::vector<Process> processes;
+  std::vector<pid_t> roots;
+  for (const Process& job : worker.jobs) {
+    if (!job.Alive()) continue;
+    processes.push_back(job.Duplicate());
+    roots.push_back(job.pid());
+  }
+  if (!worker.command) return processes;
+  if (worker.supervisor.Alive()) roots.push_back(worker.supervisor.pid());
+  for (const ProcessInfo& info : Descendants(roots)) {
+    if (std::ranges::count(processes, info.identity.pid, &Process::pid) > 0) continue;
+    if (auto process = Process::Open(info.identity); process.ok())
+      processes.push_back(*std::move(process));
+  }
+  return processes;
+}
+
+// Does what the command's supervisor would, were it there.
+void AskOrphanToStop(const Registry::Handle& worker) {
+  for (const Process& process : ProcessesOf(worker)) {
+    const std::optional<ProcessInfo> info = DescribeProcess(process.pid());
+    if (info && (info->Survives(SIGTERM) || worker.device->Disarm({&process, 1}).ok()))
+      process.Signal(SIGTERM);
+  }
+}
 
 absl::Status AwaitEnd(Registry& registry, const Registry::Handle& worker, int64_t ordered_at_ns) {
   const auto gone = [&] { return registry.Find(InSession(worker.session)).empty(); };
@@ -35,6 +64,9 @@ absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filt
   const std::vector<Registry::Handle> workers = registry.Find(filter);
   registry.ForEach(filter, [](Worker& worker) { worker.orders.set_stop(true); });
   const int64_t ordered_at_ns = NowNs();
+  for (const Registry::Handle& worker : workers) {
+    if (worker.command && !worker.supervisor.Alive()) AskOrphanToStop(worker);
+  }
   absl::Status outcome;
   v1::Stopped stopped;
   for (const Registry::Handle& worker : workers) {
@@ -55,7 +87,7 @@ void EndUntendedJobs(Registry& registry) {
     return untended_for(worker, kSupervisorPatienceNs);
   };
   for (const Registry::Handle& worker : registry.Find(overdue)) {
-    if (worker.job) worker.job->Signal(SIGTERM);
+    for (const Process& job : worker.jobs) job.Signal(SIGTERM);
   }
   const auto stuck = [&](const Worker& worker) {
     return untended_for(worker, kSupervisorPatienceNs + worker.join.grace_ms() * kMillisecond);
@@ -69,14 +101,27 @@ void EndUntendedJobs(Registry& registry) {
 
 absl::Status EvictJob(Registry& registry, const std::string& session) {
   for (const Registry::Handle& worker : registry.Find(InSession(session))) {
-    if (!worker.job) continue;
+    const std::vector<Process> processes = ProcessesOf(worker);
+    if (processes.empty()) continue;
     Warn("{} has not drained; terminating its job process", worker.name);
-    if (const absl::Status evicted = worker.device->Evict(*worker.job); !evicted.ok()) {
+    if (const absl::Status disarmed = worker.device->Disarm(processes); !disarmed.ok()) {
       return Failed(
           "{}'s job process ({}) was left running, since killing it could hang other MPS clients: "
           "{}",
-          worker.name, worker.job->pid(), Message(evicted));
+          worker.name, processes[0].pid(), Message(disarmed));
     }
+    for (const Process& process : processes) process.Signal(SIGKILL);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Disarm(Registry& registry, const std::string& session,
+                    const std::vector<pid_t>& pids) {
+  for (const Registry::Handle& worker : registry.Find(InSession(session))) {
+    std::vector<Process> processes = ProcessesOf(worker);
+    std::erase_if(processes,
+                  [&](const Process& one) { return std::ranges::count(pids, one.pid()) == 0; });
+    RETURN_IF_ERROR(worker.device->Disarm(processes));
   }
   return absl::OkStatus();
 }

@@ -18,4 +18,7 @@ void EndUntendedJobs(Registry& registry);
 // Ends the session's job process, and leaves its supervisor to report that.
 absl::Status EvictJob(Registry& registry, const std::string& session);
 
+// Ends the GPU work of those of the processes that are the session's, and leaves them running.
+absl::Status Disarm(Registry& registry, const std::string& session, const std::vector<pid_t>& pids);
+
 }  // namespace gpulane

@@ -7,7 +7,7 @@
 
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device.h"
-#include "server/policy/policy.h"
+#include "server/policy/plan.h"
 #include "server/registry/in_force.h"
 
 namespace gpulane {
@@ -46,11 +46,18 @@ class Tenancy {
  private:
   std::vector<std::string> Replan();
   void ForgetJob(Worker& worker, int64_t now_ns);
+  void AdoptProcesses(const DeviceHealth& health, int64_t now_ns);
+  // Follows what has been measured of a worker. Returns whether the plan may change for it.
+  bool Learn(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);
+  // Memory that realtime workers have reserved and not yet taken.
+  uint64_t SpareMemory(const DeviceHealth& health) const;
+  std::vector<std::string> WhyUnprotected(const Worker& worker) const;
 
   Device* device_;
   Policy policy_;
   std::list<Worker> workers_;
-  std::vector<std::string> notes_;
+  Plan plan_;
+  int64_t adopted_at_ns_ = 0;  // The device check whose processes were last matched to commands.
   // Job processes that a device check may still list, and when they ended.
   std::map<pid_t, int64_t> ended_jobs_;
 };

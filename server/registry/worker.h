@@ -7,11 +7,12 @@
 #include "common/process.h"
 #include "gpulane/v1/session.pb.h"
 #include "server/policy/ledger.h"
+#include "server/registry/family.h"
 #include "server/registry/report_book.h"
 
 namespace gpulane {
 
-// A worker that holds a share, which it does for as long as either of its processes exists.
+// A worker that holds a share, which it does for as long as any of its processes exists.
 struct Worker {
   std::string session;
   v1::JoinRequest join;
@@ -24,6 +25,7 @@ struct Worker {
 
   // As it last reported them.
   std::optional<Process> job;
+  Family family;  // Of a command.
   v1::WorkerState state = v1::STARTING;
   uint64_t generation = 0;
   std::optional<v1::Measured> measured;
@@ -35,11 +37,27 @@ struct Worker {
   int64_t untended_since_ns = 0;
 
   const std::string& name() const { return claim.name; }
+  bool command() const { return claim.job.command(); }
+  // The processes from which a command's descend.
+  std::vector<pid_t> Heads() const {
+    std::vector<pid_t> heads;
+    if (supervisor.Alive()) heads.push_back(supervisor.pid());
+    if (job) heads.push_back(job->pid());
+    return heads;
+  }
+  // Those that may be on the device.
+  std::vector<pid_t> Pids() const {
+    std::vector<pid_t> pids;
+    for (const auto& [pid, member] : family.members()) pids.push_back(pid);
+    if (job && !family.members().contains(job->pid())) pids.push_back(job->pid());
+    return pids;
+  }
   bool leaving() const { return state == v1::DRAINING || state == v1::ENDED; }
   bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
   bool up_to_date() const { return generation == orders.generation(); }
-  // To pass on a new grant, or to watch its lane.
+  // To pass on a new grant, or to watch its lane, which a command can do for itself.
   bool needs_supervisor() const {
+    if (command()) return !up_to_date();
     const v1::Grant& grant = orders.grant();
     return !up_to_date() || (!claim.realtime && (grant.gate_kernels() || grant.gate_copies()));
   }

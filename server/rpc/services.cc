@@ -107,6 +107,9 @@ grpc::Status CoordinatorService::Experiment(
 
 grpc::Status SessionService::Join(Context* /*context*/, const v1::JoinRequest* request,
                                   v1::JoinResponse* response) {
+  // A memory reservation is judged by what is free now.
+  if (request->class_() == v1::REALTIME && !request->request().memory().empty())
+    node_.CheckDevices();
   return Answer(registry_.Join(*request), response);
 }
 
@@ -118,7 +121,9 @@ grpc::Status SessionService::Sync(Context* /*context*/, const v1::SyncRequest* r
 grpc::Status SessionService::EvictJob(Context* /*context*/, const v1::EvictJobRequest* request,
                                       v1::EvictJobResponse* /*response*/) {
   if (registry_.Find(InSession(request->session())).empty()) return ToGrpc(UnknownSession());
-  return ToGrpc(gpulane::EvictJob(registry_, request->session()));
+  const std::vector<pid_t> pids(request->disarm_pids().begin(), request->disarm_pids().end());
+  return ToGrpc(pids.empty() ? gpulane::EvictJob(registry_, request->session())
+                             : Disarm(registry_, request->session(), pids));
 }
 
 }  // namespace gpulane

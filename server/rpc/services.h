@@ -38,7 +38,7 @@ class CoordinatorService : public v1::Coordinator::Service {
 
 class SessionService : public v1::Sessions::Service {
  public:
-  explicit SessionService(Node& node) : registry_(node.registry()) {}
+  explicit SessionService(Node& node) : node_(node), registry_(node.registry()) {}
 
   grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
                     v1::JoinResponse* response) override;
@@ -48,6 +48,7 @@ class SessionService : public v1::Sessions::Service {
                         v1::EvictJobResponse* response) override;
 
  private:
+  Node& node_;
   Registry& registry_;
 };
 

@@ -96,16 +96,17 @@ TEST(ReportBookTest, OnlyTheWorkersThatEndedFirstAreDropped) {
 }
 
 TEST(StrangersTest, InAContainerProcessesAreCountedSinceTheirPidsDiffer) {
-  DeviceHealth health{.census = {.server = 5, .clients = {6}}, .processes = {{9005, 9006}}};
+  DeviceHealth health{.census = {.server = 5, .clients = {6}},
+                      .processes = std::map<pid_t, uint64_t>{{9005, 0}, {9006, 0}}};
   EXPECT_THAT(Strangers(health, {6}, /*same_pids=*/false), IsEmpty());
-  health.processes = {9005, 9006, 9007};
+  health.processes->emplace(9007, 0);
   EXPECT_THAT(Strangers(health, {6}, /*same_pids=*/false),
               ElementsAre(HasSubstr("does not manage")));
 }
 
 TEST(StrangersTest, AProcessIsNamedOnceAndOnlyWhileItExists) {
   const DeviceHealth health{.census = {.clients = {getpid()}},
-                            .processes = {{getpid(), INT32_MAX}}};
+                            .processes = std::map<pid_t, uint64_t>{{getpid(), 0}, {INT32_MAX, 0}}};
   EXPECT_THAT(Strangers(health, {}, /*same_pids=*/true), ElementsAre(HasSubstr("no worker owns")));
 }
 

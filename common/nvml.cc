@@ -1,0 +1,80 @@
+#include "common/nvml.h"
+
+#include <dlfcn.h>
+
+#include <vector>
+
+namespace gpulane {
+namespace {
+
+// Not every CUDA toolkit has nvml.h, so this states the little of its ABI that is needed.
+struct NvmlProcess {
+  uint32_t pid;
+  uint64_t used_memory;
+  uint32_t gpu_instance;
+  uint32_t compute_instance;
+};
+
+struct NvmlMemory {
+  uint64_t total;
+  uint64_t free;
+  uint64_t used;
+};
+
+struct Nvml {
+  int (*find_device)(const char* uuid, void** device) = nullptr;
+  int (*list_processes)(void* device, uint32_t* count, NvmlProcess* processes) = nullptr;
+  int (*get_memory)(void* device, NvmlMemory* memory) = nullptr;
+};
+
+template <typename Function>
+bool Resolve(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+std::optional<Nvml> Load() {
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  int (*init)() = nullptr;
+  Nvml nvml;
+  const bool loaded =
+      library != nullptr && Resolve(library, "nvmlInit_v2", init) &&
+      Resolve(library, "nvmlDeviceGetHandleByUUID", nvml.find_device) &&
+      Resolve(library, "nvmlDeviceGetComputeRunningProcesses_v3", nvml.list_processes) &&
+      Resolve(library, "nvmlDeviceGetMemoryInfo", nvml.get_memory);
+  if (!loaded || init() != 0) return std::nullopt;
+  return nvml;
+}
+
+const Nvml* Open(const std::string& uuid, void*& device) {
+  static const std::optional<Nvml> nvml = Load();
+  return nvml && nvml->find_device(uuid.c_str(), &device) == 0 ? &*nvml : nullptr;
+}
+
+}  // namespace
+
+std::optional<std::map<pid_t, uint64_t>> ProcessesOnGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  std::vector<NvmlProcess> processes(512);
+  auto count = static_cast<uint32_t>(processes.size());
+  if (nvml == nullptr || nvml->list_processes(device, &count, processes.data()) != 0)
+    return std::nullopt;
+  processes.resize(count);
+  std::map<pid_t, uint64_t> used;
+  for (const NvmlProcess& process : processes) {
+    used[static_cast<pid_t>(process.pid)] +=
+        process.used_memory == UINT64_MAX ? 0 : process.used_memory;
+  }
+  return used;
+}
+
+std::optional<uint64_t> FreeBytesOnGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  NvmlMemory memory = {};
+  if (nvml == nullptr || nvml->get_memory(device, &memory) != 0) return std::nullopt;
+  return memory.free;
+}
+
+}  // namespace gpulane

@@ -1,0 +1,20 @@
+// Asks NVML, which does not make its caller a CUDA client. Each function returns nothing if NVML is
+// absent or will not say. Standard library only, since the preload library uses it too.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace gpulane {
+
+// The processes with a compute context on a GPU, by their pids outside any container, and the bytes
+// that each has there (0 if unknown).
+std::optional<std::map<pid_t, uint64_t>> ProcessesOnGpu(const std::string& uuid);
+
+std::optional<uint64_t> FreeBytesOnGpu(const std::string& uuid);
+
+}  // namespace gpulane

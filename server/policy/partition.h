@@ -1,0 +1,54 @@
+// Divides a device's SMs among its bulk workers, by a pool or by caps. Pure.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/policy/ledger.h"
+#include "server/policy/policy.h"
+
+namespace gpulane {
+
+class Partition {
+ public:
+  struct Part {
+    uint32_t sms = 0;
+    bool pool = false;
+    uint32_t pool_step = 0;
+  };
+  struct Division {
+    // One for each claim; that of a realtime or a fixed one means nothing.
+    std::vector<Part> parts;
+    // Why caps stand in for a pool, if they do.
+    std::string note;
+    // Whether fixed shares leave a worker no SMs but those that are to be kept free.
+    bool starved = false;
+  };
+
+  // All three must outlive it.
+  Partition(const Capacity& capacity, std::span<const Claim> claims, const Policy& policy);
+
+  // The most SMs that can be kept free, given the shares that commands hold for life.
+  uint32_t Reservable() const;
+  // "train has 124 SMs for life".
+  std::string FixedHolders() const;
+
+  Division Divide(uint32_t reserved) const;
+
+ private:
+  std::string PoolObstacle(uint32_t reserved) const;
+  uint32_t KeptFrom(const Claim& claim, uint32_t reserved) const;
+  uint32_t PoolFor(const Claim& claim, uint32_t reserved) const;
+  void DealCaps(uint32_t reserved, Division& division) const;
+
+  const Capacity& capacity_;
+  const std::span<const Claim> claims_;
+  const Policy& policy_;
+
+  std::vector<size_t> open_;  // The bulk claims whose share is not fixed.
+  uint32_t covered_ = 0;      // The SMs that fixed bulk can reach.
+  uint32_t pool_step_ = 0;    // As in gpulane.v1.Grant.
+};
+
+}  // namespace gpulane

@@ -1,0 +1,87 @@
+#include "server/registry/enforcement.h"
+
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+// A library's report comes through gpuworker, and so later than the sight of its process.
+constexpr int64_t kReportDelayNs = 300 * kMillisecond;
+
+bool Unattached(const Worker& command, const Family::Member& member) {
+  const bool says_so = member.report && member.report->sms() > 0 && !member.report->mps();
+  return command.orders.grant().mps() && (says_so || member.unlisted_checks >= 2);
+}
+
+bool Escaped(const Worker& command, const Family::Member& member) {
+  if (!command.claim.job.preload()) return false;
+  if (member.report) return !member.report->preloaded();
+  return !member.ever_reported && command.heard_at_ns > member.known_since_ns + kReportDelayNs;
+}
+
+std::string Lapse(const Worker& command, const Family::Member& member) {
+  if (Unattached(command, member)) return "is not attached to our MPS server";
+  if (Escaped(command, member)) {
+    return "is not under the preload library; it must keep LD_PRELOAD and the GPULANE_ variables";
+  }
+  if (!member.report) return "";
+  if (!member.report->problem().empty()) return member.report->problem();
+  const v1::Grant& grant = command.orders.grant();
+  if (member.report->sms() == 0) return "";
+  if (!grant.mps() && member.report->mps()) return "is attached to an MPS server";
+  if (member.report->sms() == grant.sms()) return "";
+  return fmt::format("has {} SMs, not the {} granted", member.report->sms(), grant.sms());
+}
+
+}  // namespace
+
+std::vector<std::string> ProcessLapses(const Worker& command) {
+  std::vector<std::string> lapses;
+  for (const auto& [pid, member] : command.family.members()) {
+    const std::string lapse = Lapse(command, member);
+    if (!lapse.empty())
+      lapses.push_back(fmt::format("{}'s process {} {}", command.name(), pid, lapse));
+  }
+  return lapses;
+}
+
+void DescribeEnforcement(const Worker& command, v1::WorkerStatus& status) {
+  const v1::Grant& grant = command.orders.grant();
+  const bool host = !grant.cpus().empty();
+  // For each means of enforcing, why it fails; empty if it works.
+  std::string mps;
+  std::string preload = command.claim.job.preload() ? "" : "--no-preload";
+  std::string pool;
+  for (const auto& [pid, member] : command.family.members()) {
+    status.add_device_pids(pid);
+    if (Unattached(command, member)) mps = fmt::format("process {} is not an MPS client", pid);
+    if (Escaped(command, member))
+      preload = fmt::format("the preload library did not take hold in process {}", pid);
+    if (member.report && !member.report->problem().empty())
+      pool = fmt::format("process {} {}", pid, member.report->problem());
+  }
+  const std::string library = command.claim.linked || host ? "" : preload;
+  const auto judge = [&](bool applies, const std::string& part, const std::string& failure) {
+    if (applies && failure.empty()) status.add_enforced(part);
+    if (applies && !failure.empty()) status.add_not_enforced(fmt::format("{} ({})", part, failure));
+  };
+  judge(host, "CPU affinity", "");
+  judge(grant.mps(), "MPS", mps);
+  judge(grant.thread_percent() > 0, "SM percentage", mps);
+  judge(grant.memory_bytes() > 0, "memory limit", mps);
+  judge(grant.low_priority(), "low priority", mps);
+  judge(grant.reserved_sms() > 0, "reservation", mps);
+  judge(grant.pool(), "pool", preload.empty() ? pool : preload);
+  judge(grant.stream_priority() < 0, "stream priority", library);
+  const bool gated = grant.gate_kernels() || grant.gate_copies() || !command.claim.can_use_gate();
+  if (host) {
+    judge(gated, "gate", command.claim.linked ? "" : "on the host device it needs marked jobs");
+    return;
+  }
+  judge(gated, preload.empty() || !command.claim.linked ? "gate" : "gate around marked jobs",
+        library);
+  judge(gated && !command.claim.realtime, "cut copies", preload);
+  judge(true, "measuring", library);
+}
+
+}  // namespace gpulane

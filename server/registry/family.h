@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/process.h"
+#include "gpulane/v1/session.pb.h"
+#include "server/devices/device.h"
+
+namespace gpulane {
+
+// The processes of one command that use the device. Once known, a process is followed by itself,
+// whatever becomes of its parents.
+class Family {
+ public:
+  struct Member {
+    Process process;
+    int64_t known_since_ns = 0;
+    // What gpulane's library inside it says; absent if there is none, or it is exiting.
+    std::optional<v1::Member> report;
+    bool ever_reported = false;
+    // Checks in a row that found it on the GPU and not among our MPS server's clients.
+    int unlisted_checks = 0;
+  };
+
+  const std::map<pid_t, Member>& members() const { return members_; }
+  bool empty() const { return members_.empty(); }
+
+  // Takes the process in if it descends from a member or from one of `heads`.
+  bool Adopt(pid_t pid, const std::vector<pid_t>& heads, int64_t now_ns);
+  // Takes in a check of the device.
+  void Check(const DeviceHealth& health);
+  // Replaces the reports.
+  void Update(const v1::SyncRequest& request, const std::vector<pid_t>& heads, int64_t now_ns);
+  // Removes and returns those that have ended.
+  std::vector<pid_t> Reap();
+
+ private:
+  std::map<pid_t, Member> members_;
+};
+
+}  // namespace gpulane
