@@ -41,5 +41,8 @@ add_custom_target(programs DEPENDS gpucoordinator gpuworker gpuctl gpulane-job g
 
 if(GPULANE_TESTS)
   enable_testing()
+  if(GPULANE_HAS_CUDA)
+    add_subdirectory(examples)
+  endif()
   add_subdirectory(tests)
 endif()

@@ -5,6 +5,9 @@ gpulane_library(gpulane_runtime
 gpulane_library(gpulane_workloads
   SOURCES workloads/checks.cc workloads/host_workloads.cc workloads/spec.cc
   LINKS gpulane_runtime)
+# What runs inside users' programs.
+gpulane_library(gpulane_guest SOURCES library/hold.cc library/launch_pacer.cc library/membership.cc
+  LINKS gpulane_runtime)
 
 if(GPULANE_HAS_CUDA)
   target_sources(gpulane_runtime PRIVATE runtime/cuda/cuda_executor.cc runtime/cuda/device.cc
@@ -14,13 +17,36 @@ if(GPULANE_HAS_CUDA)
   target_sources(gpulane_workloads PRIVATE workloads/cuda/buffers.cc workloads/cuda/cublas.cc
     workloads/cuda/gemm.cc workloads/cuda/with_copies.cc workloads/cuda/workloads.cc)
   gpulane_embed_kernels(gpulane_workloads gpulane_workload_kernels workloads/cuda/kernels.cu)
+  target_sources(gpulane_guest PRIVATE library/calls.cc library/contexts.cc library/event_clock.cc
+    library/guest.cc library/jobs.cc)
+
+  gpulane_guest_library(gpulane library/exports.map SOURCES library/exports.cc)
+  set_target_properties(gpulane PROPERTIES SOVERSION 1)
+  target_include_directories(gpulane INTERFACE library/include)
+
+  gpulane_guest_library(gpulane-preload preload/exports.map
+    SOURCES preload/bursts.cc preload/context_hooks.cc preload/exits.cc preload/hooks.cc
+      preload/memory_hooks.cc preload/primary.cc preload/routes.cc preload/stream_order.cc
+      preload/traffic.cc preload/work_hooks.cc
+    LINKS gpulane_nvml)
+  target_link_options(gpulane-preload PRIVATE LINKER:--wrap=dlsym)
+
+  # The Python package finds the library from there.
+  foreach(file __init__.py _library.py py.typed)
+    configure_file(python/gpulane/${file} ${PROJECT_BINARY_DIR}/lib/python/gpulane/${file} COPYONLY)
+  endforeach()
 endif()
 
 gpulane_program(gpulane-job SOURCES job/job_main.cc LINKS gpulane_workloads)
 gpulane_program(gpulane-probe SOURCES job/probe_main.cc LINKS gpulane_runtime)
 
 gpulane_library(gpulane_supervisor
-  SOURCES supervisor/coordinator_link.cc supervisor/gate_keeper.cc supervisor/job_process.cc
-    supervisor/options.cc supervisor/record_folder.cc supervisor/supervisor.cc
+  SOURCES supervisor/clearance.cc supervisor/command_link.cc supervisor/command_process.cc
+    supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
+    supervisor/job_process.cc supervisor/options.cc supervisor/record_folder.cc
+    supervisor/supervisor.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)
+if(GPULANE_HAS_CUDA)
+  add_dependencies(gpuworker gpulane gpulane-preload)
+endif()

@@ -13,6 +13,9 @@ class GateHolder {
  public:
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
+  // For each grade, one bit for each lane. A later grade's are among an earlier one's.
+  using Held = std::array<uint64_t, abi::kGrades>;
+
   struct Role {
     bool kernels = false;
     bool copies = false;
@@ -26,21 +29,24 @@ class GateHolder {
   // announced one, or kNever. Closes each lane whose bulk work could otherwise still be running
   // then, and opens the rest. Returns when the next lane will need closing.
   int64_t Hold(int64_t now_ns, int64_t needed_ns) {
-    uint64_t wanted = 0;
+    Held wanted{};
     int64_t next_ns = kNever;
-    if (needed_ns != kNever) {
-      abi::ForEachBit(Lanes(), abi::kLanes, [&](uint32_t lane) {
-        const int64_t close_ns = needed_ns - std::max<int64_t>(gate_.facts[lane].span_ns.load(), 0);
+    abi::ForEachBit(needed_ns == kNever ? 0 : Lanes(), abi::kLanes, [&](uint32_t lane) {
+      const int64_t span_ns = std::max<int64_t>(gate_.facts[lane].span_ns.load(), 0);
+      for (uint32_t grade = 0; grade < abi::kGrades; ++grade) {
+        const int64_t close_ns = needed_ns - std::min(span_ns, abi::kGradeSpansNs[grade]);
         if (close_ns <= now_ns) {
-          wanted |= uint64_t{1} << lane;
+          wanted[grade] |= uint64_t{1} << lane;
         } else {
           next_ns = std::min(next_ns, close_ns);
         }
-      });
-    }
+      }
+    });
     if (wanted != held_ || progressed_) Change(wanted, now_ns, needed_ns);
     return next_ns;
   }
+
+  const Held& held() const { return held_; }
 
   // A job has ended. Only that renews the lease, or wins back a hold that has been taken away.
   void NoteProgress() { progressed_ = true; }
@@ -51,17 +57,20 @@ class GateHolder {
            (role_.copies ? gate_.copy_lanes.load() : 0);
   }
 
-  void Change(uint64_t wanted, int64_t now_ns, int64_t needed_ns) {
+  void Change(const Held& wanted, int64_t now_ns, int64_t needed_ns) {
     abi::Holder& holder = gate_.holders[ticket_.slot];
     if (holder.generation.load() != ticket_.generation) return;
     const uint32_t bit = 1U << ticket_.slot;
-    if (wanted != 0 && (held_ == 0 || progressed_)) {
+    if (wanted[0] != 0 && (held_[0] == 0 || progressed_)) {
       holder.lease_until_ns.store(std::max(now_ns, needed_ns) + ticket_.lease_ns);
     }
-    abi::ForEachBit(progressed_ ? wanted : wanted & ~held_, abi::kLanes,
-                    [&](uint32_t lane) { gate_.lanes[lane].Change(bit, 0, now_ns); });
-    abi::ForEachBit(held_ & ~wanted, abi::kLanes,
-                    [&](uint32_t lane) { gate_.lanes[lane].Change(0, bit, now_ns); });
+    for (uint32_t grade = 0; grade < abi::kGrades; ++grade) {
+      abi::ForEachBit(progressed_ ? wanted[grade] : wanted[grade] & ~held_[grade], abi::kLanes,
+                      [&](uint32_t lane) { gate_.lanes[lane].ChangeGrade(grade, bit, 0, now_ns); });
+      // Another process of this worker may have closed grades that this one has not.
+      abi::ForEachBit((held_[grade] & ~wanted[grade]) | (held_[0] & ~wanted[0]), abi::kLanes,
+                      [&](uint32_t lane) { gate_.lanes[lane].ChangeGrade(grade, 0, bit, now_ns); });
+    }
     held_ = wanted;
     progressed_ = false;
   }
@@ -69,7 +78,7 @@ class GateHolder {
   abi::Gate& gate_;
   const abi::GateTicket ticket_;
   Role role_;
-  uint64_t held_ = 0;
+  Held held_{};
   bool progressed_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "worker/supervisor/coordinator_link.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/file_lock.h"
@@ -28,12 +29,13 @@ absl::StatusOr<std::unique_ptr<CoordinatorLink>> CoordinatorLink::Join(
   ASSIGN_OR_RETURN(v1::JoinResponse welcome,
                    Call(*stub->sessions, &Sessions::Join, request, 10 * kSecond));
   return std::unique_ptr<CoordinatorLink>(
-      new CoordinatorLink(address, std::move(stub), std::move(welcome)));
+      new CoordinatorLink(address, std::move(stub), request, std::move(welcome)));
 }
 
-CoordinatorLink::CoordinatorLink(Address address, std::unique_ptr<Stub> stub,
+CoordinatorLink::CoordinatorLink(Address address, std::unique_ptr<Stub> stub, v1::JoinRequest join,
                                  v1::JoinResponse welcome)
     : stub_(std::move(stub)),
+      join_(std::move(join)),
       welcome_(std::move(welcome)),
       address_(std::move(address)),
       orders_(welcome_.orders()) {
@@ -53,10 +55,11 @@ v1::Orders CoordinatorLink::orders() const {
 
 void CoordinatorLink::Update(const v1::SyncRequest& state, const JobStats& figures) {
   const std::scoped_lock lock(mutex_);
-  unsent_.Merge(figures);
+  unsent_.Extend(figures);
   // The measured times change all the time, and can wait.
   if (state.state() != state_.state() || state.generation() != state_.generation() ||
-      state.job().pid() != state_.job().pid()) {
+      state.job().pid() != state_.job().pid() ||
+      !std::ranges::equal(state.members(), state_.members(), Equal)) {
     wake_.Ring();
   }
   state_ = state;
@@ -102,18 +105,30 @@ bool CoordinatorLink::Sync() {
   return true;
 }
 
-absl::Status CoordinatorLink::EvictJob() {
+absl::Status CoordinatorLink::EvictJob(const std::vector<pid_t>& disarm_pids) {
   v1::EvictJobRequest request;
+  request.mutable_disarm_pids()->Add(disarm_pids.begin(), disarm_pids.end());
   request.set_session(welcome_.session());
   return Call(*stub_->sessions, &Sessions::EvictJob, request, kSlowCallTimeoutNs).status();
 }
 
-bool CoordinatorLink::Leave() {
+v1::WorkerReport CoordinatorLink::Leave(const JobStats& total, const std::string& failure) {
   thread_.request_stop();
   wake_.Ring();
   thread_.join();
   // The first call may be taken up by an interval that was never acknowledged.
-  return Sync() && (unsent_.empty() || Sync());
+  if (!Sync() || !(unsent_.empty() || Sync())) {
+    Warn("the coordinator lacks this worker's last figures; the summary has all");
+  }
+  v1::WorkerReport report;
+  report.set_name(welcome_.name());
+  report.set_class_(join_.class_());
+  report.set_device(welcome_.device_uuid());
+  report.set_workload(join_.workload());
+  report.set_state(v1::ENDED);
+  report.set_failure(failure);
+  Summarize(total, report);
+  return report;
 }
 
 }  // namespace gpulane

@@ -29,18 +29,21 @@ class CoordinatorLink {
 
   // Sends a changed state at once, and the figures with the next call.
   void Update(const v1::SyncRequest& state, const JobStats& figures);
-  absl::Status EvictJob();
-  // Sends what is left, and ends the thread. Returns whether the coordinator has it all.
-  bool Leave();
+  // See EvictJobRequest.
+  absl::Status EvictJob(const std::vector<pid_t>& disarm_pids = {});
+  // Sends what is left, and ends the thread. Returns the worker's own report.
+  v1::WorkerReport Leave(const JobStats& total, const std::string& failure);
 
  private:
   struct Stub;
 
-  CoordinatorLink(Address address, std::unique_ptr<Stub> stub, v1::JoinResponse welcome);
+  CoordinatorLink(Address address, std::unique_ptr<Stub> stub, v1::JoinRequest join,
+                  v1::JoinResponse welcome);
   void Loop(const std::stop_token& stop);
   bool Sync();
 
   const std::unique_ptr<Stub> stub_;
+  const v1::JoinRequest join_;
   const v1::JoinResponse welcome_;
   const Doorbell news_;
   const Doorbell wake_;

@@ -6,7 +6,7 @@
 
 #include "common/gate_file.h"
 #include "gpulane/v1/session.pb.h"
-#include "worker/supervisor/lane_watchdog.h"
+#include "worker/runtime/lane_watchdog.h"
 
 namespace gpulane {
 
@@ -23,6 +23,7 @@ class GateKeeper {
                                                           bool realtime, int64_t grace_ns);
 
   int fd() const { return file_.file.get(); }
+  const GatePlace& place() const { return place_; }
   const abi::GateTicket& ticket() const { return place_.ticket; }
 
   void SetDraining(bool draining) { draining_ = draining; }

@@ -7,28 +7,13 @@
 #include "common/files.h"
 #include "common/process_id.h"
 #include "common/text.h"
+#include "worker/supervisor/host_grant.h"
 
 namespace gpulane {
 namespace {
 
 Environment VariablesOf(const v1::Orders& orders) {
   return {orders.environment().begin(), orders.environment().end()};
-}
-
-// On the host device, CPUs and the scheduling class stand in for SMs and priority.
-absl::Status ApplyHostGrant(const v1::Grant& grant, JobSpec& spec) {
-  const bool chosen = CPU_COUNT(&spec.placement.cpus) > 0;
-  cpu_set_t cpus = {};
-  for (const uint32_t cpu : grant.cpus()) {
-    if (!chosen || CPU_ISSET(cpu, &spec.placement.cpus)) CPU_SET(cpu, &cpus);
-  }
-  if (CPU_COUNT(&cpus) == 0) {
-    return Failed("--cpus names none of the CPUs that the policy gives this worker; leave it out");
-  }
-  spec.placement.cpus = cpus;
-  if (grant.low_priority()) spec.placement.scheduling = Placement::Scheduling::kIdle;
-  spec.host_memory_bytes = grant.memory_bytes();
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -48,7 +33,7 @@ absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec, GateKeeper& g
 
 absl::Status JobProcess::Start(const v1::Orders& orders) {
   JobSpec spec = spec_;
-  if (!orders.grant().cpus().empty()) RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
+  RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
   channel_->command = abi::Command::kWait;
   channel_->phase = abi::Phase::kStarting;
   channel_->applied_generation = 0;
@@ -74,6 +59,7 @@ void JobProcess::WriteSettings(const v1::Orders& orders) {
   channel_->settings = {.stream_priority = grant.stream_priority(),
                         .pool_sms = grant.pool() ? grant.sms() : 0,
                         .kernel_copy_bytes = grant.kernel_copy_bytes(),
+                        .pool_step = grant.pool_step(),
                         .gate_kernels = grant.gate_kernels(),
                         .gate_copies = grant.gate_copies(),
                         .notice = grant.notice()};

@@ -1,4 +1,7 @@
-// gpuworker: joins a coordinator, and supervises a job process under the grant that it gets.
+// gpuworker: joins a coordinator, and supervises a built-in job or a user's command under the grant
+// that it gets.
+
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <span>
@@ -11,31 +14,44 @@
 #include "common/log.h"
 #include "common/process_id.h"
 #include "common/report_text.h"
+#include "worker/supervisor/command_supervisor.h"
 #include "worker/supervisor/supervisor.h"
 
 namespace gpulane {
 namespace {
 
-constexpr const char* kExamples = R"(  gpuworker --class realtime
+constexpr const char* kExamples = R"(  gpuworker --class bulk -- python train.py
+  gpuworker --class realtime --deadline 2ms --memory 8G -- ./server --port 8000
   gpuworker --class realtime --period 2kHz --deadline 100us --reserve 8sm --duration 10s
   gpuworker --class bulk --workload fma --limit 50% --memory 4G)";
 
 // Long enough for a coordinator that was started in the same breath to take its lock.
 constexpr int64_t kCoordinatorPatienceNs = 2 * kSecond;
 
-absl::Status Work(const CommandLine& command_line, WorkerOptions& options) {
-  RETURN_IF_ERROR(CompleteWorkerOptions(command_line, options));
-  ASSIGN_OR_RETURN(const Address address, Address::Parse(command_line.address()));
-  if (options.check_only) return absl::OkStatus();
-  RETURN_IF_ERROR(AwaitCoordinator(address, kCoordinatorPatienceNs));
+absl::Status ShowSummary(const WorkerOptions& options, const CoordinatorLink& link,
+                         const v1::WorkerReport& worker) {
+  if (!options.json && worker.seconds() == 0 &&
+      (!worker.failure().empty() || !options.command.empty()))
+    return absl::OkStatus();
+  v1::Report summary;
+  summary.set_cpu_figures(link.welcome().device_uuid() == kHostDevice);
+  summary.set_policy(link.orders().policy());
+  *summary.add_workers() = worker;
+  const std::string text = options.json ? ToJson(summary) : ReportText(summary);
+  if (options.command.empty()) return Print(text);
+  std::fputs(text.c_str(), stderr);  // Standard output is the command's.
+  return absl::OkStatus();
+}
 
-  const StopSignals signals;
+absl::StatusOr<ExitStatus> Work(const Address& address, WorkerOptions& options) {
+  RETURN_IF_ERROR(AwaitCoordinator(address, kCoordinatorPatienceNs));
+  const bool built_in = options.command.empty();
+  const StopSignals signals(built_in ? std::vector<int>() : CommandSupervisor::PassedSignals());
   *options.join.mutable_supervisor() =
       ToProto(DescribeProcess(getpid()).value_or(ProcessInfo()).identity);
   ASSIGN_OR_RETURN(const auto link, CoordinatorLink::Join(address, options.join));
   const v1::JoinResponse& welcome = link->welcome();
-  const bool host = welcome.device_uuid() == kHostDevice;
-  if (!host) {
+  if (welcome.device_uuid() != kHostDevice) {
     welcome.device_uuid().copy(options.job.gpu_uuid.data(), options.job.gpu_uuid.size() - 1);
     if (!Variable("CUDA_VISIBLE_DEVICES").empty() && options.join.request().device().empty()) {
       Warn("CUDA_VISIBLE_DEVICES does not choose a worker's GPU; --device does");
@@ -43,36 +59,75 @@ absl::Status Work(const CommandLine& command_line, WorkerOptions& options) {
   }
   options.job.device_sms = welcome.device_sms();
   ASSIGN_OR_RETURN(const auto gate,
-                   GateKeeper::Open(welcome.gate(), options.job.realtime(), options.grace_ns));
-  ASSIGN_OR_RETURN(JobProcess job, JobProcess::Create(options.job, *gate));
+                   GateKeeper::Open(welcome.gate(), options.realtime(), options.grace_ns));
 
-  v1::Report summary;
-  summary.set_cpu_figures(host);
-  *summary.add_workers() = Supervisor(options, *link, job, signals).Run();
-  summary.set_policy(link->orders().policy());
-  const v1::WorkerReport& worker = summary.workers(0);
-  if (options.json) {
-    RETURN_IF_ERROR(Print(ToJson(summary)));
-  } else if (worker.failure().empty() || worker.seconds() > 0) {
-    RETURN_IF_ERROR(Print(ReportText(summary)));
+  v1::WorkerReport worker;
+  std::optional<ExitStatus> exit;
+  if (built_in) {
+    ASSIGN_OR_RETURN(JobProcess job, JobProcess::Create(options.job, *gate));
+    worker = Supervisor(options, *link, job, signals).Run();
+    if (worker.failure().empty()) exit.emplace();
+  } else {
+    if (!welcome.orders().grant().fixed()) {
+      return Failed(
+          "the coordinator is of a version that runs no commands; restart it from this "
+          "installation");
+    }
+    ASSIGN_OR_RETURN(const auto channel, CommandLink::Create(options, welcome, *gate));
+    CommandSupervisor supervisor(options, *link, *gate, *channel, signals);
+    worker = supervisor.Run();
+    exit = supervisor.exit();
   }
-  if (worker.failure().empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(ShowSummary(options, *link, worker));
+  if (exit) return *exit;
   return Failed("{} failed: {}", worker.name(), worker.failure());
+}
+
+// A shell treats a command that a signal has killed differently from one that has exited.
+int EndAs(const ExitStatus& exit) {
+  if (exit.signal == 0) return exit.code;
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(exit.signal, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, exit.signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  raise(exit.signal);
+  return 128 + exit.signal;
+}
+
+int Main(std::span<char*> arguments) {
+  CommandLine command_line(
+      "gpuworker",
+      "Runs a built-in job, or the command after --, on a GPU that gpucoordinator shares out.",
+      kExamples);
+  WorkerOptions options;
+  AddWorkerFlags(command_line, options);
+  command_line.AdviseOnExtras("a command goes after --");
+  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+  if (const auto exit =
+          command_line.Parse(static_cast<int>(dashes - arguments.begin()), arguments.data()))
+    return *exit;
+  if (dashes != arguments.end()) {
+    options.command.assign(dashes + 1, arguments.end());
+    if (options.command.empty()) return command_line.Finish(Invalid("name a command after --"));
+  }
+  const absl::StatusOr<Address> address = Address::Parse(command_line.address());
+  absl::Status usable = CompleteWorkerOptions(command_line, options);
+  usable.Update(address.status());
+  if (!usable.ok()) return command_line.Finish(usable);
+  if (!options.command.empty()) usable = CommandProcess::CheckRunnable(options.command[0]);
+  if (!usable.ok()) {
+    command_line.Finish(usable);
+    return absl::IsNotFound(usable) ? 127 : 126;  // As a shell would.
+  }
+  if (options.check_only) return 0;
+  const absl::StatusOr<ExitStatus> exit = Work(*address, options);
+  return exit.ok() ? EndAs(*exit) : command_line.Finish(exit.status());
 }
 
 }  // namespace
 }  // namespace gpulane
 
-int main(int argc, char** argv) {
-  gpulane::CommandLine command_line(
-      "gpuworker", "Runs a realtime or bulk job on a GPU that gpucoordinator shares out.",
-      gpulane::kExamples);
-  gpulane::WorkerOptions options;
-  gpulane::AddWorkerFlags(command_line, options);
-  if (std::ranges::count(std::span(argv, argc), std::string_view("--")) > 0) {
-    return command_line.Finish(
-        gpulane::Invalid("this version cannot run a command; choose a built-in --workload"));
-  }
-  if (const auto exit = command_line.Parse(argc, argv)) return *exit;
-  return command_line.Finish(gpulane::Work(command_line, options));
-}
+int main(int argc, char** argv) { return gpulane::Main({argv, argv + argc}); }

@@ -1,5 +1,6 @@
 #include "worker/supervisor/options.h"
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -63,7 +64,8 @@ void AddShareFlags(const Flags& flags, v1::Request& request) {
                   *request.mutable_reserve(), Spelled(ParseShare));
   flags.AddParsed("--limit", "SHARE", "The most SMs that this worker may use",
                   *request.mutable_limit(), Spelled(ParseShare));
-  flags.AddParsed("--memory", "SIZE", "The most GPU memory that it may use, as 2G",
+  flags.AddParsed("--memory", "SIZE",
+                  "The most GPU memory that it may use, as 2G; realtime reserves it",
                   *request.mutable_memory(), Spelled(ParseBytes));
 }
 
@@ -127,7 +129,8 @@ void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
 
 void AddRunFlags(const Flags& flags, WorkerOptions& options) {
   ScheduleSpec& schedule = options.job.schedule;
-  flags.AddParsed("--warmup", "TIME", "Run this long before jobs count (default 500ms)",
+  flags.AddParsed("--warmup", "TIME",
+                  "Run this long before jobs count (default 500ms; a command: 0)",
                   schedule.warmup_ns, ParseTimeNs);
   flags.AddParsed("--duration", "TIME", "End this long after warm-up", schedule.duration_ns,
                   ParsePositiveTimeNs);
@@ -144,6 +147,11 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
                   options.job.placement.scheduling, Choice({"normal", "fifo"}));
   flags.AddParsed("--format", "FORMAT", "Of the summary: table (default) or json", options.json,
                   Choice({"table", "json"}));
+  flags.AddSwitch("--require-protection", "Refuse to run unless the policy is in force for it",
+                  options.require_protection);
+  flags.AddSwitch("--no-preload",
+                  "Run the command with MPS's limits only: no pool, gate or figures",
+                  options.no_preload);
   flags.AddSwitch("--check", "Check the options and exit", options.check_only);
 }
 
@@ -178,6 +186,43 @@ absl::Status CompleteRealtime(const Flags& flags, WorkerOptions& options) {
                       "--arrivals jittered");
 }
 
+// "python train.py". Other arguments stay out of reports, since they may be secrets.
+std::string WorkloadName(const std::vector<std::string>& command) {
+  std::string name = std::filesystem::path(command[0]).filename();
+  if (command.size() > 1 && (command[1].ends_with(".py") || command[1].ends_with(".sh")) &&
+      !command[1].starts_with('-')) {
+    name += " " + std::filesystem::path(command[1]).filename().string();
+  }
+  while (Printable(name).size() > 64) name.pop_back();
+  return Printable(name);
+}
+
+absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
+  RETURN_IF_ERROR(RefuseUnless(false, flags,
+                               {"--workload", "--blocks", "--threads", "--iterations", "--matrix",
+                                "--bytes", "--copy-in", "--copy-out", "--slice", "--streams",
+                                "--arrivals", "--jitter", "--seed", "--jobs", "--queue", "--sched"},
+                               "a built-in workload, not a command"));
+  const int64_t period_ns = options.job.schedule.period_ns;
+  if (flags.Given("--period") && (period_ns < kShortestPeriodNs || period_ns > kLongestPeriodNs)) {
+    return Invalid("--period must be from 10us (100kHz) to 24h");
+  }
+  if (!flags.Given("--deadline")) options.deadline_ns = period_ns;
+  options.join.set_workload(WorkloadName(options.command));
+  v1::JobProfile& job = *options.join.mutable_job();
+  job.set_command(true);
+#ifdef GPULANE_HAS_CUDA
+  job.set_preload(!options.no_preload);
+#endif
+  // Anything is possible: it may fill the GPU, and copy any amount.
+  job.set_warps(UINT32_MAX);
+  job.set_copy_bytes(UINT32_MAX);
+  job.set_period_ns(period_ns);
+  job.set_due_times_known(options.notice == WorkerOptions::Switch::kOn ||
+                          (options.notice == WorkerOptions::Switch::kAuto && period_ns > 0));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void AddWorkerFlags(const Flags& flags, WorkerOptions& options) {
@@ -199,10 +244,9 @@ void AddWorkerFlags(const Flags& flags, WorkerOptions& options) {
 
 absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   if (!flags.Given("--class")) return Invalid("say which class: --class realtime or --class bulk");
-  const bool realtime = options.join.class_() == v1::REALTIME;
+  const bool realtime = options.realtime();
   WorkloadSpec& workload = options.job.workload;
   if (!flags.Given("--workload") && !realtime) workload.kind = WorkloadKind::kGemm;
-  if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
   if (options.grace_ns > kLongestGraceNs) return Invalid("--grace must be at most 5m");
   options.join.set_grace_ms(options.grace_ns / kMillisecond);
   options.join.set_workload(kWorkloadNames.at(static_cast<size_t>(workload.kind)));
@@ -212,6 +256,9 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
                    {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline",
                     "--gate", "--notice", "--rank", "--copy-in", "--copy-out"},
                    "--class realtime"));
+  if (!options.command.empty()) return CompleteCommand(flags, options);
+  RETURN_IF_ERROR(RefuseUnless(false, flags, {"--no-preload"}, "a command, given after --"));
+  if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
   RETURN_IF_ERROR(RefuseUnless(workload.RunsFmaKernel(), flags,
                                {"--blocks", "--threads", "--iterations"},
                                "--workload small, wide or fma"));

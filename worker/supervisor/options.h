@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "common/abi/clock.h"
 #include "common/command_line.h"
@@ -18,6 +20,12 @@ struct WorkerOptions {
   enum class Switch { kAuto, kOn, kOff } notice = Switch::kAuto;
   bool json = false;
   bool check_only = false;
+  bool require_protection = false;
+  // The user's own, with its arguments; empty for a built-in workload.
+  std::vector<std::string> command;
+  bool no_preload = false;
+
+  bool realtime() const { return join.class_() == v1::REALTIME; }
 };
 
 // Adds gpuworker's flags, which write into `options`.

@@ -26,9 +26,18 @@ void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
     AddLost(1);
     return;
   }
+  if ((record.flags & abi::JobRecord::kBurst) != 0) {
+    if (!bursts_) return;
+  } else if (std::exchange(bursts_, false)) {
+    interval_ = {};
+    covered_until_ns_ = 0;
+    streak_ = 0;
+  }
   const int64_t latency_ns = record.observed_ns - record.due_ns;
-  interval_.queue_delay.Add(record.started_ns - record.due_ns);
-  interval_.run_time.Add(record.finished_ns - record.started_ns);
+  if ((record.flags & abi::JobRecord::kStartUnknown) == 0) {
+    interval_.queue_delay.Add(record.started_ns - record.due_ns);
+    interval_.run_time.Add(record.finished_ns - record.started_ns);
+  }
   interval_.latency.Add(latency_ns);
   interval_.clock_error_ns = std::max<uint64_t>(interval_.clock_error_ns, record.clock_error_ns);
   Cover(record.observed_ns, measure_from_ns);
@@ -45,6 +54,11 @@ void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
   }
 }
 
+void RecordFolder::AddLaunches(uint64_t launches, int64_t since_ns, int64_t now_ns) {
+  interval_.launches += launches;
+  if (launches > 0 || covered_until_ns_ != 0) Cover(now_ns, since_ns);
+}
+
 void RecordFolder::EndProcess(uint64_t unfinished) {
   interval_.unfinished += unfinished;
   if (deadline_ns_ == 0) return;
@@ -56,7 +70,7 @@ void RecordFolder::EndProcess(uint64_t unfinished) {
 
 // Spans end with a job, not with the clock, so that throughput has no rounding error.
 void RecordFolder::Cover(int64_t time_ns, int64_t measure_from_ns) {
-  covered_until_ns_ = std::max(covered_until_ns_, measure_from_ns);
+  if (covered_until_ns_ == 0) covered_until_ns_ = measure_from_ns;
   if (time_ns <= covered_until_ns_) return;
   interval_.span_ns += time_ns - covered_until_ns_;
   covered_until_ns_ = time_ns;
@@ -69,7 +83,8 @@ void RecordFolder::ExtendStreak(uint64_t misses) {
 }
 
 JobStats RecordFolder::TakeInterval() {
-  total_.Merge(interval_);
+  interval_.bursts = bursts_;
+  total_.Extend(interval_);
   return std::exchange(interval_, {});
 }
 

@@ -20,6 +20,11 @@ class RecordFolder {
     interval_.gated_ns += ns;
     interval_.expired_holds += expired_holds;
   }
+  // For a command: its figures are of bursts until the first marked job comes,
+  void ExpectBursts() { bursts_ = true; }
+  // and cover all the time from its first work.
+  void AddLaunches(uint64_t launches, int64_t since_ns, int64_t now_ns);
+  bool has_begun() const { return covered_until_ns_ != 0; }
   // The job process has ended, with this many jobs still in flight.
   void EndProcess(uint64_t unfinished);
 
@@ -35,6 +40,7 @@ class RecordFolder {
   const int64_t deadline_ns_;
   JobStats interval_;
   JobStats total_;
+  bool bursts_ = false;
   int64_t covered_until_ns_ = 0;
 
   // A drop is recorded before the jobs ahead of it have ended, so it joins a streak only when its

@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "common/grant_text.h"
 #include "common/log.h"
 #include "common/units.h"
 
@@ -11,9 +10,6 @@ namespace {
 
 // At the shortest period the ring holds 300 ms of records.
 constexpr int64_t kTickNs = 10 * kMillisecond;
-constexpr int64_t kExplainWaitNs = 3 * kSecond;
-// A realtime worker runs unprotected rather than not at all. Bulk waits for as long as it takes.
-constexpr int64_t kLongestRealtimeWaitNs = 30 * kSecond;
 constexpr int64_t kLongestStartNs = 60 * kSecond;
 
 }  // namespace
@@ -32,17 +28,7 @@ v1::WorkerReport Supervisor::Run() {
                  kTickNs);
   }
   Publish();
-  if (!link_.Leave()) Warn("the coordinator lacks this worker's last figures; the summary has all");
-
-  v1::WorkerReport report;
-  report.set_name(link_.welcome().name());
-  report.set_class_(options_.join.class_());
-  report.set_device(link_.welcome().device_uuid());
-  report.set_workload(options_.join.workload());
-  report.set_state(v1::ENDED);
-  report.set_failure(failure_);
-  Summarize(folder_.total(), report);
-  return report;
+  return link_.Leave(folder_.total(), failure_);
 }
 
 void Supervisor::TakeSignals() {
@@ -79,10 +65,7 @@ void Supervisor::Steer(const v1::Orders& orders) {
   }
   job_.Offer(orders);
   if (!job_.HasTakenUp(orders)) return;
-  if (std::exchange(announced_generation_, orders.generation()) != orders.generation()) {
-    Log("{} on {}: {}", link_.welcome().name(), link_.welcome().device_name(),
-        GrantText(orders.grant()));
-  }
+  clearance_.Announce(orders);
   if (job_.phase() == abi::Phase::kReady && Cleared(orders)) job_.Run();
 }
 
@@ -100,23 +83,9 @@ void Supervisor::FailIfStuck() {
 }
 
 bool Supervisor::Cleared(const v1::Orders& orders) {
-  if (orders.clear_to_run()) {
-    waiting_since_ns_ = 0;
-    explained_wait_ = false;
-    return true;
-  }
-  if (waiting_since_ns_ == 0) waiting_since_ns_ = NowNs();
-  const int64_t waited_ns = NowNs() - waiting_since_ns_;
-  if (waited_ns > kExplainWaitNs && !std::exchange(explained_wait_, true)) {
-    Log("waiting for {} to take up its grant", orders.waiting_for());
-  }
-  if (!options_.job.realtime() && waited_ns > kExplainWaitNs && link_.gone()) {
-    Fail("the coordinator went away before this worker could begin; start both again");
-  }
-  if (!options_.job.realtime() || waited_ns < kLongestRealtimeWaitNs) return false;
-  Warn("{} has not taken up its grant; starting without that protection", orders.waiting_for());
-  waiting_since_ns_ = 0;
-  return true;
+  const absl::StatusOr<bool> cleared = clearance_.MayBegin(orders);
+  if (!cleared.ok()) Fail(Message(cleared.status()));
+  return cleared.value_or(false);
 }
 
 void Supervisor::Drain() {
@@ -149,7 +118,7 @@ void Supervisor::Evict() {
 v1::WorkerState Supervisor::State() const {
   if (abandoned_ || (ending_ && !job_.exists())) return v1::ENDED;
   if (ending_) return v1::DRAINING;
-  if (!job_.exists()) return waiting_since_ns_ == 0 ? v1::STARTING : v1::WAITING;
+  if (!job_.exists()) return clearance_.waiting() ? v1::WAITING : v1::STARTING;
   if (evict_at_ns_ != 0) return v1::STARTING;
   switch (job_.phase()) {
     case abi::Phase::kStarting:

@@ -4,7 +4,7 @@
 
 #include "common/wait.h"
 #include "gpulane/v1/report.pb.h"
-#include "worker/supervisor/coordinator_link.h"
+#include "worker/supervisor/clearance.h"
 #include "worker/supervisor/job_process.h"
 #include "worker/supervisor/options.h"
 #include "worker/supervisor/record_folder.h"
@@ -33,7 +33,6 @@ class Supervisor {
   void FailIfStuck();
   void Drain();
   void Evict();
-  // Whether the worker may begin; says what it waits for if that takes long.
   bool Cleared(const v1::Orders& orders);
   void Publish();
   v1::WorkerState State() const;
@@ -44,15 +43,13 @@ class Supervisor {
   JobProcess& job_;
   const StopSignals& signals_;
   RecordFolder folder_;
+  Clearance clearance_{options_, link_};
 
   bool ending_ = false;
   bool abandoned_ = false;  // Leaving although the job process still exists.
   std::string failure_;
   int64_t evict_at_ns_ = 0;  // 0 unless the job process has been told to drain.
   bool eviction_failed_ = false;
-  int64_t waiting_since_ns_ = 0;
-  bool explained_wait_ = false;
-  uint64_t announced_generation_ = 0;
 };
 
 }  // namespace gpulane

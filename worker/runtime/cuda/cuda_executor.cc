@@ -18,8 +18,9 @@ constexpr int64_t kWaitSpacingNs = 400 * kMicrosecond;
 }  // namespace
 
 CudaExecutor::Queues::Queues(const CudaExecutor& executor, const abi::Settings& settings)
-    : pool(settings.pool_sms == 0 ? nullptr
-                                  : std::make_unique<Pool>(executor.context_, settings.pool_sms)),
+    : pool(settings.pool_sms == 0
+               ? nullptr
+               : std::make_unique<Pool>(executor.context_, settings.pool_sms, settings.pool_step)),
       clock(executor.context_.device(), executor.clock_module_,
             executor.stamped_ ? GpuClock::Source::kGlobalTimer : GpuClock::Source::kEvents,
             settings.stream_priority),
@@ -53,6 +54,7 @@ void CudaExecutor::Unbind() {
 
 uint32_t CudaExecutor::Apply(const abi::Settings& settings) {
   const bool rebuild = !queues_ || settings.pool_sms != settings_.pool_sms ||
+                       settings.pool_step != settings_.pool_step ||
                        settings.stream_priority != settings_.stream_priority;
   const bool new_work = rebuild || settings.kernel_copy_bytes != settings_.kernel_copy_bytes;
   settings_ = settings;

@@ -10,6 +10,7 @@ namespace gpulane::cuda {
   X(cuCtxGetCurrent)                \
   X(cuCtxGetStreamPriorityRange)    \
   X(cuCtxSetCurrent)                \
+  X(cuCtxSynchronize)               \
   X(cuDeviceGet)                    \
   X(cuDeviceGetAttribute)           \
   X(cuDeviceGetCount)               \
@@ -42,10 +43,13 @@ namespace gpulane::cuda {
   X(cuModuleUnload)                 \
   X(cuStreamCreateWithPriority)     \
   X(cuStreamDestroy)                \
+  X(cuStreamIsCapturing)            \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \
   X(cuStreamWaitValue32)            \
-  X(cuStreamWriteValue32)
+  X(cuStreamWriteValue32)           \
+  X(cuStreamWaitEvent)              \
+  X(cuThreadExchangeStreamCaptureMode)
 
 // Older drivers lack these, and then they are null.
 #define GPULANE_GREEN_CONTEXT_FUNCTIONS(X) \

@@ -31,9 +31,9 @@ inline Stream MakeStream(int priority) {
   return Stream(stream);
 }
 
-inline Event MakeEvent() {
+inline Event MakeEvent(unsigned flags = CU_EVENT_DEFAULT) {
   CUevent event = nullptr;
-  GPULANE_CUDA(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  GPULANE_CUDA(cuEventCreate, &event, flags);
   return Event(event);
 }
 

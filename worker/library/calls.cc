@@ -1,0 +1,137 @@
+#include "worker/library/calls.h"
+
+#include <array>
+#include <stdexcept>
+#include <string_view>
+#include <thread>
+
+#include "common/abi/clock.h"
+#include "worker/library/confinement.h"
+#include "worker/library/guest.h"
+#include "worker/runtime/cuda/device.h"
+
+namespace gpulane {
+namespace {
+
+thread_local std::array<char, 1280> last_error;
+
+gpulane_status Explain(gpulane_status status, std::string_view why) {
+  last_error[why.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return status;
+}
+
+// No exception may reach the program, whose C++ runtime is not this library's.
+template <typename Body>
+gpulane_status Guarded(Body body) {
+  try {
+    return body(Guest::Get());
+  } catch (const std::invalid_argument& error) {
+    return Explain(GPULANE_INVALID, error.what());
+  } catch (const std::exception& error) {
+    return Explain(GPULANE_FAILED, error.what());
+  }
+}
+
+gpulane_status CheckProtection() {
+  return Guarded([](Guest& guest) {
+    const std::string why = guest.membership.Unprotected();
+    return why.empty() ? GPULANE_OK
+                       : Explain(GPULANE_UNPROTECTED, "this program is not protected: " + why);
+  });
+}
+
+gpulane_status CreateStream(void** stream) {
+  if (stream == nullptr) return Explain(GPULANE_INVALID, "`stream` is NULL; pass where to put it");
+  return Guarded([&](Guest& guest) {
+    const cuda::Device device = cuda::Device::All().at(0);
+    CUcontext context = nullptr;
+    GPULANE_CUDA(cuCtxGetCurrent, &context);
+    if (context == nullptr) {
+      GPULANE_CUDA(cuDevicePrimaryCtxRetain, &context, device.handle());
+      GPULANE_CUDA(cuCtxSetCurrent, Confined(context));
+    }
+    guest.contexts.Current();  // So that the first job does not pay for it.
+    *stream = cuda::MakeStream(guest.membership.channel().stream_priority).release();
+    return GPULANE_OK;
+  });
+}
+
+gpulane_status DestroyStream(void* stream) {
+  return Guarded([&](Guest& guest) {
+    if (stream == nullptr) return GPULANE_OK;
+    guest.ForgetStream(static_cast<CUstream>(stream));
+    GPULANE_CUDA(cuStreamDestroy, static_cast<CUstream>(stream));
+    return GPULANE_OK;
+  });
+}
+
+// A time from another clock is a mistake that would otherwise go unnoticed.
+void CheckDue(int64_t due_ns) {
+  constexpr int64_t kYearNs = kSecond * 86400 * 365;
+  if (due_ns < 0 || due_ns > NowNs() + kYearNs) {
+    throw std::invalid_argument(
+        "the due time is not in nanoseconds of CLOCK_MONOTONIC; count from gpulane_now_ns, or "
+        "Python's time.monotonic_ns");
+  }
+}
+
+gpulane_status Announce(int64_t due_ns) {
+  return Guarded([&](Guest& guest) {
+    CheckDue(due_ns);
+    guest.BeginWork();
+    guest.hold.Announce(NowNs(), due_ns);
+    return GPULANE_OK;
+  });
+}
+
+gpulane_status BeginJob(void* stream, const char* name, int64_t due_ns, gpulane_job* job) {
+  if (job == nullptr) return Explain(GPULANE_INVALID, "`job` is NULL; pass where to put it");
+  return Guarded([&](Guest& guest) {
+    CheckDue(due_ns);
+    guest.BeginWork();
+    *job = guest.jobs.Begin(stream, name, due_ns);
+    return GPULANE_OK;
+  });
+}
+
+gpulane_status EndJob(gpulane_job job) {
+  return Guarded([&](Guest& guest) {
+    guest.jobs.End(job);
+    return GPULANE_OK;
+  });
+}
+
+gpulane_status QueryJob(gpulane_job job, gpulane_times* times) {
+  return Guarded([&](Guest& guest) {
+    gpulane_times unwanted;
+    return guest.jobs.Query(job, times == nullptr ? unwanted : *times) ? GPULANE_OK
+                                                                       : GPULANE_NOT_READY;
+  });
+}
+
+gpulane_status WaitForJob(gpulane_job job, gpulane_times* times) {
+  // After this much spinning, a nap adds little to the wait.
+  const int64_t spin_until_ns = NowNs() + (Guest::Get().membership.bulk() ? 0 : 20 * kMillisecond);
+  gpulane_status status = GPULANE_NOT_READY;
+  while ((status = QueryJob(job, times)) == GPULANE_NOT_READY) {
+    if (NowNs() > spin_until_ns) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  return status;
+}
+
+}  // namespace
+
+const Calls* OwnCalls() {
+  static constexpr Calls kCalls = {.last_error = []() -> const char* { return last_error.data(); },
+                                   .check_protection = CheckProtection,
+                                   .stream_create = CreateStream,
+                                   .stream_destroy = DestroyStream,
+                                   .announce = Announce,
+                                   .job_begin = BeginJob,
+                                   .job_end = EndJob,
+                                   .job_query = QueryJob,
+                                   .job_wait = WaitForJob};
+  return &kCalls;
+}
+
+}  // namespace gpulane

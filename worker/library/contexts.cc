@@ -1,0 +1,117 @@
+#include "worker/library/contexts.h"
+
+#include <algorithm>
+
+#include "worker/library/confinement.h"
+#include "worker/runtime/cuda/device.h"
+#include "worker/runtime/job_error.h"
+
+namespace gpulane {
+namespace {
+
+constexpr size_t kMostEvents = 2048;
+
+}  // namespace
+
+Context::Context(CUcontext handle, const Membership& membership) : handle_(handle) {
+  if (!membership.bulk()) return;
+  gate_ = abi::Map<abi::Gate>(membership.gate_fd());
+  if (!gate_) throw JobError("the program has closed the gate's descriptor");
+  lane_ = &gate_->lanes.at(membership.channel().gate.slot);
+  lane_page_.emplace(lane_);
+}
+
+CUresult Context::WaitAtGate(CUstream stream, int64_t length_ns) const {
+  // The length is an estimate, so it leaves a tenth to spare.
+  uint32_t grade = abi::kGrades - 1;
+  while (grade > 0 && length_ns > abi::kGradeSpansNs[grade] / 10 * 9) --grade;
+  const auto offset =
+      static_cast<const char*>(lane_->word_address(grade)) - reinterpret_cast<const char*>(lane_);
+  return cuda::Api().cuStreamWaitValue32(stream, lane_page_->address() + offset, abi::kPassValue,
+                                         CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+CUevent Context::TakeEvent() {
+  const std::scoped_lock lock(mutex_);
+  CUevent event = nullptr;
+  if (!spare_.empty()) {
+    event = spare_.back();
+    spare_.pop_back();
+  } else if (events_.size() < kMostEvents &&
+             cuda::Api().cuEventCreate(&event, CU_EVENT_DEFAULT) == CUDA_SUCCESS) {
+    events_.emplace_back(event);
+  }
+  return event;
+}
+
+void Context::GiveBack(CUevent event) {
+  if (event == nullptr) return;
+  const std::scoped_lock lock(mutex_);
+  spare_.push_back(event);
+}
+
+Context* Contexts::Current() {
+  CUcontext handle = nullptr;
+  if (cuda::Api().cuCtxGetCurrent(&handle) != CUDA_SUCCESS || handle == nullptr) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& context : contexts_) {
+    if (context->handle() == handle) return context.get();
+  }
+  if (std::ranges::count(unusable_, handle) > 0) return nullptr;
+  on_new_();
+  CheckAttachment(membership_);
+  if (!KeepsToPool(handle)) {
+    membership_.ReportProblem(
+        "works in a context of its own making, which no pool can confine; use the reserve policy");
+  }
+  try {
+    const RelaxedCapture relaxed;
+    return contexts_.emplace_back(std::make_unique<Context>(handle, membership_)).get();
+  } catch (const JobError& error) {
+    unusable_.push_back(handle);
+    membership_.ReportProblem(std::string("cannot use the gate: ") + error.what());
+    return nullptr;
+  }
+}
+
+Context* Contexts::Find(CUcontext handle) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(contexts_, handle, &Context::handle);
+  return found == contexts_.end() ? nullptr : found->get();
+}
+
+std::vector<Context*> Contexts::All() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Context*> all;
+  all.reserve(contexts_.size());
+  for (const auto& context : contexts_) all.push_back(context.get());
+  return all;
+}
+
+void Contexts::Remove(const Context& context) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(contexts_, [&](const auto& other) { return other.get() == &context; });
+}
+
+void CheckAttachment(Membership& membership) {
+  const abi::CommandChannel& channel = membership.channel();
+  if (!membership.joined()) return;
+  if (channel.gpu_uuid.Get().empty()) {
+    membership.ReportProblem(
+        "uses a GPU, which a coordinator on the host device does not share out");
+    return;
+  }
+  try {
+    const cuda::Device device = cuda::Device::Only(channel.gpu_uuid.Get());
+    membership.self().mps = device.UnderMps();
+    if (channel.mps && !device.UnderMps())
+      membership.ReportProblem("is not attached to our MPS server");
+    if (channel.pool_sms == 0 || !Preloaded()) membership.self().sms = device.Sms();
+  } catch (const JobError&) {
+    membership.ReportProblem(
+        "sees other GPUs than its worker's; leave its CUDA_VISIBLE_DEVICES and CUDA_MPS_ variables "
+        "alone");
+  }
+}
+
+}  // namespace gpulane

@@ -1,0 +1,51 @@
+// What libgpulane exports.
+
+#include <dlfcn.h>
+
+#include "common/abi/clock.h"
+#include "worker/library/calls.h"
+#include "worker/library/confinement.h"
+
+namespace gpulane {
+namespace {
+
+const Calls& Chosen() {
+  static const Calls* const calls = [] {
+    const auto preloaded =
+        reinterpret_cast<decltype(&OwnCalls)>(dlsym(RTLD_DEFAULT, kPreloadedCalls));
+    return preloaded == nullptr ? OwnCalls() : preloaded();
+  }();
+  return *calls;
+}
+
+}  // namespace
+
+bool Preloaded() { return false; }
+CUcontext Confined(CUcontext context) { return context; }
+CUstream Confined(CUstream stream) { return stream; }
+bool KeepsToPool(CUcontext /*context*/) { return true; }
+
+}  // namespace gpulane
+
+using gpulane::Chosen;
+
+const char* gpulane_last_error() { return Chosen().last_error(); }
+gpulane_status gpulane_check_protection() { return Chosen().check_protection(); }
+gpulane_status gpulane_stream_create(void** stream) { return Chosen().stream_create(stream); }
+gpulane_status gpulane_stream_destroy(void* stream) { return Chosen().stream_destroy(stream); }
+int64_t gpulane_now_ns() { return gpulane::NowNs(); }
+gpulane_status gpulane_announce(int64_t due_ns) { return Chosen().announce(due_ns); }
+
+gpulane_status gpulane_job_begin(void* stream, const char* name, int64_t due_ns, gpulane_job* job) {
+  return Chosen().job_begin(stream, name, due_ns, job);
+}
+
+gpulane_status gpulane_job_end(gpulane_job job) { return Chosen().job_end(job); }
+
+gpulane_status gpulane_job_query(gpulane_job job, gpulane_times* times) {
+  return Chosen().job_query(job, times);
+}
+
+gpulane_status gpulane_job_wait(gpulane_job job, gpulane_times* times) {
+  return Chosen().job_wait(job, times);
+}

@@ -1,0 +1,198 @@
+#include "worker/library/guest.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "common/abi/clock.h"
+#include "worker/library/confinement.h"
+
+namespace gpulane {
+namespace {
+
+// The thread polls, because waking it would cost a launch several microseconds.
+constexpr int64_t kBusyNapNs = 20 * kMicrosecond;
+constexpr int64_t kAlertNapNs = 100 * kMicrosecond;
+constexpr int64_t kRestingNapNs = kMillisecond;
+constexpr int64_t kAlertForNs = 2 * kSecond;
+
+std::atomic<Guest*> the_guest = nullptr;
+std::atomic<bool> making = false;
+
+void Nap(int64_t ns) {
+  const timespec length{.tv_nsec = std::max<int64_t>(ns, 1)};
+  nanosleep(&length, nullptr);
+}
+
+// The parent's thread, locks and membership are not the child's.
+[[gnu::constructor]] void StartAfreshAfterFork() {
+  pthread_atfork(nullptr, nullptr, [] {
+    the_guest = nullptr;
+    making = false;
+  });
+}
+
+// The program's signals are for its own threads.
+template <typename Body>
+void Detach(Body body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  const auto run = [](void* argument) -> void* {
+    prctl(PR_SET_NAME, "gpulane");
+    (*std::unique_ptr<Body>(static_cast<Body*>(argument)))();
+    return nullptr;
+  };
+  if (pthread_create(&thread, nullptr, run, new Body(std::move(body))) == 0) pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+// By system call, since the preload library stands in for sigaction.
+void DieOf(int signal) {
+  const std::array<uint64_t, 4> default_action{};
+  syscall(SYS_rt_sigaction, signal, default_action.data(), nullptr, sizeof(uint64_t));
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  raise(signal);
+}
+
+// Handlers run in reverse, so one that is added after the driver's runs while the driver still
+// works.
+void LeaveAtExit() {
+  std::atexit([] {
+    if (Guest* guest = Guest::IfWorking()) guest->Leave(guest->LongestLeaveNs() + kSecond);
+  });
+}
+
+}  // namespace
+
+Guest::Guest() : membership(Preloaded()), contexts(membership, LeaveAtExit) {}
+
+Guest& Guest::Get() {
+  while (the_guest.load(std::memory_order_acquire) == nullptr) {
+    if (making.exchange(true)) {
+      Nap(kAlertNapNs);
+    } else {
+      the_guest = new Guest;
+    }
+  }
+  return *the_guest.load(std::memory_order_relaxed);
+}
+
+Guest* Guest::IfWorking() {
+  Guest* guest = the_guest;
+  // The child of a vfork shares its parent's memory.
+  return guest != nullptr && guest->working_ && guest->pid_ == getpid() ? guest : nullptr;
+}
+
+void Guest::StartThread() {
+  const std::scoped_lock lock(round_);
+  if (working_) return;
+  Detach([this] { Run(); });
+  LeaveAtExit();
+  working_ = true;
+}
+
+void Guest::Run() {
+  prctl(PR_SET_TIMERSLACK, 1);
+  const abi::Member& self = membership.self();
+  while (self.leaving_since_ns == 0) Nap(Round(NowNs()));
+  if (membership.self().mps) {
+    Detach([this] { Drain(); });
+    while (!drained_ && NowNs() < self.leaving_since_ns + LongestLeaveNs()) {
+      Nap(std::min(Round(NowNs()), kAlertNapNs));
+    }
+  }
+  // A burst counts as over only after a moment of quiet.
+  for (int look = 0; look < 3; ++look) Nap(std::min(Round(NowNs()), kAlertNapNs) + kAlertNapNs);
+  hold.Release(NowNs());
+  membership.self().leaving_since_ns = 0;
+  left_ = true;
+  if (dying()) DieOf(fatal_signal_);
+}
+
+int64_t Guest::Round(int64_t now_ns) {
+  const std::scoped_lock lock(round_);
+  WatchLane(now_ns);
+  const std::vector<Context*> all = contexts.All();
+  std::optional<RelaxedCapture> relaxed;
+  if (!all.empty()) relaxed.emplace();
+  Watcher::Seen seen;
+  if (Watcher* watcher = watcher_) seen = watcher->Tend(now_ns);
+  const bool busy = jobs.Tend() || seen.busy;
+  const int64_t next_ns = hold.Tend(NowNs(), seen.progress);
+  // Without MPS, a reading would take the GPU from the realtime worker that has closed the gate.
+  if (!membership.bulk() || abi::Passes(membership.place().lane().word())) {
+    for (Context* context : all) context->clock().Tend(now_ns);
+  }
+
+  if (!seen.busy || seen.progress) progressed_ns_ = now_ns;
+  membership.self().stalled_ns.store(now_ns - progressed_ns_, std::memory_order_relaxed);
+  if (busy || seen.progress || next_ns - now_ns < kAlertForNs) active_ns_ = now_ns;
+  if (!membership.channel().realtime) return kRestingNapNs;
+  const int64_t nap_ns = now_ns - active_ns_ < kAlertForNs ? kAlertNapNs : kRestingNapNs;
+  return std::min(busy ? kBusyNapNs : nap_ns, next_ns - NowNs());
+}
+
+// A wait on the GPU has no timeout, so the lane must be watched even if gpuworker is gone.
+void Guest::WatchLane(int64_t now_ns) {
+  if (!membership.bulk()) return;
+  const abi::CommandChannel& channel = membership.channel();
+  if (!membership.untended(now_ns)) {
+    watchdog_.reset();
+    return;
+  }
+  if (!watchdog_)
+    watchdog_.emplace(membership.place(), channel.bulk_minimum_share, channel.grace_ns, now_ns);
+  watchdog_->Tick(now_ns, membership.self().leaving_since_ns != 0);
+}
+
+void Guest::Drain() {
+  Watcher* watcher = watcher_;
+  for (bool again = true; again;) {
+    again = dying() && watcher != nullptr && watcher->Launching();
+    for (const Context* context : contexts.All()) {
+      const RelaxedCapture relaxed;
+      cuda::Api().cuCtxSetCurrent(context->handle());
+      cuda::Api().cuCtxSynchronize();
+    }
+  }
+  drained_ = true;
+}
+
+int64_t Guest::LongestLeaveNs() const { return membership.channel().grace_ns + 20 * kSecond; }
+
+bool Guest::Leave(int64_t patience_ns, int signal) {
+  int none = 0;
+  fatal_signal_.compare_exchange_strong(none, signal);
+  int64_t staying = 0;
+  if (!left_) membership.self().leaving_since_ns.compare_exchange_strong(staying, NowNs());
+  const int64_t deadline_ns = NowNs() + patience_ns;
+  while (!left_ && NowNs() < deadline_ns) Nap(kAlertNapNs);
+  if (left_ && dying()) DieOf(fatal_signal_);
+  return left_;
+}
+
+void Guest::Forget(CUcontext handle) {
+  Context* context = contexts.Find(handle);
+  if (context == nullptr) return;
+  CUcontext before = nullptr;
+  cuda::Api().cuCtxGetCurrent(&before);
+  cuda::Api().cuCtxSetCurrent(handle);
+  cuda::Api().cuCtxSynchronize();
+  const std::scoped_lock lock(round_);
+  if (Watcher* watcher = watcher_) watcher->Forget(*context);
+  jobs.Forget(*context);
+  contexts.Remove(*context);
+  cuda::Api().cuCtxSetCurrent(before);
+}
+
+}  // namespace gpulane

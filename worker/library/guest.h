@@ -1,0 +1,89 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "worker/library/jobs.h"
+#include "worker/runtime/lane_watchdog.h"
+
+namespace gpulane {
+
+// gpulane inside a user's process. It is made at first use, never destroyed, and made afresh in the
+// child of a fork. Once there is work, a thread of its own sees to what the program does not wait
+// for.
+class Guest {
+ public:
+  // What the preload library adds to that thread's rounds.
+  class Watcher {
+   public:
+    virtual ~Watcher() = default;
+    struct Seen {
+      bool busy = false;
+      bool progress = false;
+    };
+    virtual Seen Tend(int64_t now_ns) = 0;
+    // Whether a launch is on its way into the driver.
+    virtual bool Launching() = 0;
+    // The context is idle, and about to be destroyed.
+    virtual void Forget(const Context& context) = 0;
+    virtual void Forget(CUstream stream) = 0;
+  };
+
+  static Guest& Get();
+  // Null until then. Async-signal-safe.
+  static Guest* IfWorking();
+
+  Membership membership;
+  Contexts contexts;
+  Hold hold{membership.channel(), membership.self(), membership.place().gate};
+  Jobs jobs{membership, contexts, hold};
+
+  // Before the first piece of work; cheap after that.
+  void BeginWork() {
+    if (!working_.load(std::memory_order_acquire)) StartThread();
+  }
+  void SetWatcher(Watcher* watcher) { watcher_ = watcher; }
+  // Keeps the thread out of the driver for as long as the result lives.
+  [[nodiscard]] std::unique_lock<std::mutex> Pause() { return std::unique_lock(round_); }
+  // Waits for a context's work, and gives up all that gpulane has in it.
+  void Forget(CUcontext handle);
+  // The stream is about to be destroyed.
+  void ForgetStream(CUstream stream) {
+    const std::scoped_lock lock(round_);
+    if (Watcher* watcher = watcher_) watcher->Forget(stream);
+  }
+
+  // The process is about to end, which is safe under MPS only with no work in flight. Waits for
+  // that, and returns whether it came within `patience_ns`. With a `signal`, the process is then
+  // killed by it whether or not the caller has waited. Async-signal-safe.
+  bool Leave(int64_t patience_ns, int signal = 0);
+  // Whether that is under way for a signal, so that no more work should begin.
+  bool dying() const { return fatal_signal_.load(std::memory_order_relaxed) != 0; }
+  // Longer than gpuworker lets a process take before it has MPS end the work.
+  int64_t LongestLeaveNs() const;
+
+ private:
+  Guest();
+  void StartThread();
+  void Run();
+  // Returns how long to sleep.
+  int64_t Round(int64_t now_ns);
+  void WatchLane(int64_t now_ns);
+  void Drain();
+
+  std::atomic<bool> working_ = false;
+  std::atomic<Watcher*> watcher_ = nullptr;
+  std::atomic<int> fatal_signal_ = 0;
+  std::atomic<bool> drained_ = false;
+  std::atomic<bool> left_ = false;
+  const pid_t pid_ = getpid();
+
+  std::mutex round_;
+  // The thread's own.
+  int64_t active_ns_ = 0;
+  int64_t progressed_ns_ = 0;
+  std::optional<LaneWatchdog> watchdog_;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "common/abi/command_channel.h"
+#include "worker/runtime/gate_holder.h"
+
+namespace gpulane {
+
+// Holds the gate for a realtime program: while it has work in flight, through the short gaps
+// between pieces of work, and ahead of work that it has announced. For bulk it does nothing.
+// Thread-safe.
+class Hold {
+ public:
+  // All three must outlive it.
+  Hold(abi::CommandChannel& channel, abi::Member& self, abi::Gate& gate)
+      : channel_(channel), self_(self), gate_(gate), holder_(gate, channel.gate) {}
+
+  // A burst, or a marked job that was due at `due_ns`, is in flight between these two.
+  void Begin(int64_t now_ns, int64_t due_ns);
+  void End(int64_t now_ns, int64_t idle_since_ns);
+  // Replaces the last announcement; 0 withdraws it.
+  void Announce(int64_t now_ns, int64_t due_ns);
+  // Returns when it next needs calling. Only progress renews the lease.
+  int64_t Tend(int64_t now_ns, bool progress);
+  // For good.
+  void Release(int64_t now_ns);
+
+ private:
+  int64_t Apply(int64_t now_ns);
+  void RestoreSiblings(uint64_t opened, int64_t now_ns) const;
+
+  abi::CommandChannel& channel_;
+  abi::Member& self_;
+  abi::Gate& gate_;
+
+  std::mutex mutex_;
+  GateHolder holder_;
+  uint32_t users_ = 0;
+  int64_t announced_ns_ = GateHolder::kNever;
+  bool announces_ = false;  // Whether the program has ever done so itself.
+  int64_t idle_since_ns_ = 0;
+  uint8_t short_gaps_ = 0;  // One bit for each of the last eight.
+  int64_t busy_since_ns_ = 0;
+  bool released_ = false;
+};
+
+}  // namespace gpulane

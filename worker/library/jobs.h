@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <mutex>
+
+#include "worker/library/contexts.h"
+#include "worker/library/hold.h"
+#include "worker/library/include/gpulane/gpulane.h"
+#include "worker/runtime/wait_pacer.h"
+
+namespace gpulane {
+
+// The jobs that a program marks through libgpulane. Thread-safe. Any method may throw JobError, or
+// std::invalid_argument for the caller's mistake.
+class Jobs {
+ public:
+  Jobs(Membership& membership, Contexts& contexts, Hold& hold)
+      : membership_(membership), contexts_(contexts), hold_(hold) {}
+
+  gpulane_job Begin(void* stream, const char* name, int64_t due_ns);
+  void End(gpulane_job id);
+  // Returns false if the job has not finished.
+  bool Query(gpulane_job id, gpulane_times& times);
+
+  // Records the jobs that have finished. Returns whether any is still in flight.
+  bool Tend();
+  // The context is idle, and about to be destroyed.
+  void Forget(const Context& context);
+
+ private:
+  enum class State { kDone, kOpen, kEnded };
+  struct Job {
+    gpulane_job id = 0;
+    State state = State::kDone;
+    Context* context = nullptr;  // Null for work on the host.
+    CUstream stream = nullptr;
+    CUevent start = nullptr;
+    CUevent end = nullptr;
+    CUresult failure = CUDA_SUCCESS;
+    uint64_t range = 0;
+    gpulane_times times = {};
+  };
+
+  Job& Find(gpulane_job id);
+  void AwaitOpenGate() const;
+  void MarkStart(Job& job);
+  void FinishIfEnded(Job& job);
+  void Finish(Job& job);
+
+  Membership& membership_;
+  Contexts& contexts_;
+  Hold& hold_;
+
+  std::mutex mutex_;
+  std::array<Job, GPULANE_MAX_JOBS> jobs_;  // A ring, by id.
+  gpulane_job last_ = 0;
+  uint32_t in_flight_ = 0;
+  WaitPacer pacer_{0};
+};
+
+}  // namespace gpulane

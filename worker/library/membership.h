@@ -1,0 +1,53 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "common/abi/command_channel.h"
+#include "common/abi/mapping.h"
+#include "common/unique_fd.h"
+#include "worker/runtime/gate_place.h"
+
+namespace gpulane {
+
+// This process's place in its worker's channel. Outside gpulane the channel and the gate are
+// private and empty, so that their users need no special case. Thread-safe.
+class Membership {
+ public:
+  explicit Membership(bool preloaded);
+
+  bool joined() const { return refusal_.empty(); }
+  // Why this process is not protected; empty if it is.
+  std::string Unprotected() const;
+
+  abi::CommandChannel& channel() const { return *channel_; }
+  abi::Member& self() const { return channel_->members[number_]; }
+  GatePlace place() const { return {*gate_, channel_->gate}; }
+  int gate_fd() const { return gate_file_.get(); }
+  bool bulk() const { return joined() && !channel_->realtime; }
+
+  // Whether gpuworker has been killed or suspended. Nobody then passes on a change of the grant.
+  bool untended(int64_t now_ns) const;
+
+  // Fills in its index.
+  void Push(abi::JobRecord record);
+  // Only the first is kept. It reads on from "process N ".
+  void ReportProblem(std::string_view problem);
+
+ private:
+  std::string Join(const std::string& address);
+  bool Claim(uint32_t number);
+
+  UniqueFd file_;  // Closing any descriptor of the file would give up the lock.
+  UniqueFd gate_file_;
+  abi::Mapping<abi::CommandChannel> channel_;
+  abi::Mapping<abi::Gate> gate_;
+  uint32_t number_ = 0;
+  std::string refusal_;
+
+  std::mutex mutex_;
+  uint64_t records_ = 0;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,86 @@
+#include "worker/preload/bursts.h"
+
+#include <algorithm>
+
+#include "common/abi/clock.h"
+
+namespace gpulane::preload {
+namespace {
+
+constexpr int64_t kIdleToEndNs = 100 * kMicrosecond;
+// Timing a start costs a microsecond, so of short bursts only some are timed.
+constexpr int64_t kShortBurstNs = 100 * kMicrosecond;
+constexpr uint64_t kTimeEvery = 8;
+
+}  // namespace
+
+CUevent Bursts::Launch(int64_t now_ns, Context& context) {
+  if (idle_ns_ != 0) SeenIdle(now_ns);
+  idle_ns_ = 0;
+  busy_ns_ = now_ns;
+  if (open()) return nullptr;
+  due_ns_ = now_ns;
+  guest_.hold.Begin(now_ns, now_ns);
+  const bool timed = (count_++ % kTimeEvery == 0 || last_length_ns_ >= kShortBurstNs) &&
+                     !guest_.membership.channel().marks_jobs.load(std::memory_order_relaxed);
+  context_ = &context;
+  start_ = timed ? context.TakeEvent() : nullptr;
+  return start_;
+}
+
+void Bursts::SeenIdle(int64_t now_ns) {
+  if (!open()) return;
+  if (idle_ns_ == 0) idle_ns_ = now_ns;
+  if (now_ns - idle_ns_ >= kIdleToEndNs) End(now_ns);
+}
+
+void Bursts::Finished(int64_t now_ns) {
+  if (!open()) return;
+  if (idle_ns_ == 0) idle_ns_ = busy_ns_ = now_ns;
+  End(now_ns);
+}
+
+void Bursts::End(int64_t now_ns) {
+  guest_.hold.End(now_ns, idle_ns_);
+  const int64_t end_ns = std::max(idle_ns_, due_ns_);
+  last_length_ns_ = end_ns - due_ns_;
+  // Bounded, in case the thread that takes them has been held up.
+  if (ended_.size() < abi::CommandChannel::Ring::kCapacity * 4) {
+    ended_.push_back({{.due_ns = due_ns_,
+                       .submitted_ns = due_ns_,
+                       .started_ns = due_ns_,
+                       .finished_ns = end_ns,
+                       .observed_ns = end_ns,
+                       .clock_error_ns = std::max<int64_t>(end_ns - busy_ns_, 0),
+                       .flags = abi::JobRecord::kBurst},
+                      context_,
+                      start_});
+  } else {
+    context_->GiveBack(start_);
+  }
+  due_ns_ = idle_ns_ = 0;
+}
+
+std::vector<Bursts::Ended> Bursts::TakeEnded() {
+  // A copy, so that the program's threads keep the capacity and need not allocate.
+  std::vector<Ended> taken = ended_;
+  ended_.clear();
+  return taken;
+}
+
+void Bursts::Record(const Ended& burst) const {
+  abi::JobRecord record = burst.record;
+  const auto start =
+      burst.start == nullptr ? std::nullopt : burst.context->clock().ToHost(burst.start);
+  burst.context->GiveBack(burst.start);
+  if (start) {
+    record.started_ns = std::clamp(start->ns, record.due_ns, record.finished_ns);
+    record.clock_error_ns = std::max(record.clock_error_ns,
+                                     std::min(start->error_ns, record.finished_ns - record.due_ns));
+  } else {
+    record.flags |= abi::JobRecord::kStartUnknown;
+  }
+  if (!guest_.membership.channel().marks_jobs) guest_.membership.Push(record);
+}
+
+}  // namespace gpulane::preload

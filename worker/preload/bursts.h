@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "worker/library/guest.h"
+
+namespace gpulane::preload {
+
+// Turns "work is being launched" and "all work has ended" into bursts: holds the gate for each, and
+// records it. Not thread-safe.
+class Bursts {
+ public:
+  // A burst that has ended, and whose start has yet to be read from the GPU.
+  struct Ended {
+    abi::JobRecord record;
+    Context* context;
+    CUevent start;
+  };
+
+  explicit Bursts(Guest& guest) : guest_(guest) {}
+
+  bool open() const { return due_ns_ != 0; }
+
+  // Returns an event to record ahead of the work, if that begins a burst whose start is to be
+  // timed.
+  CUevent Launch(int64_t now_ns, Context& context);
+  void SeenBusy(int64_t now_ns) { busy_ns_ = std::max(busy_ns_, now_ns); }
+  // A program that launches more slowly than the GPU works is idle after each launch, so only a
+  // while of idleness ends a burst.
+  void SeenIdle(int64_t now_ns);
+  // The program has itself waited for all its work.
+  void Finished(int64_t now_ns);
+
+  std::vector<Ended> TakeEnded();
+  // Needs no lock.
+  void Record(const Ended& burst) const;
+
+ private:
+  void End(int64_t now_ns);
+
+  Guest& guest_;
+  int64_t due_ns_ = 0;   // 0 between bursts.
+  int64_t busy_ns_ = 0;  // When it was last known to have work,
+  int64_t idle_ns_ = 0;  // and since when it is known to have none; else 0.
+  Context* context_ = nullptr;
+  CUevent start_ = nullptr;
+  int64_t last_length_ns_ = 0;
+  uint64_t count_ = 0;
+  std::vector<Ended> ended_;
+};
+
+}  // namespace gpulane::preload

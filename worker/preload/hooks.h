@@ -1,0 +1,47 @@
+#pragma once
+
+#include "worker/library/guest.h"
+#include "worker/preload/entry_points.h"
+#include "worker/preload/primary.h"
+#include "worker/preload/traffic.h"
+
+namespace gpulane::preload {
+
+// What the handlers share. Like the guest, it is never destroyed, and is made afresh after a fork.
+struct Hooks {
+  explicit Hooks(Guest& process) : guest(process) {}
+  static Hooks& Get();
+
+  Guest& guest;
+  Primary primary{guest.membership};
+  Traffic traffic{guest};
+};
+
+// Surrounds a call that names a stream or implies one, and gives it what the pool needs.
+class OnStream {
+ public:
+  // Unless `ordered`, the call neither puts work on the stream nor waits for it.
+  explicit OnStream(Call& call, bool ordered = true);
+  // For a stream that is not itself an argument.
+  OnStream(Call& call, CUstream* stream);
+  OnStream(const OnStream&) = delete;
+  OnStream& operator=(const OnStream&) = delete;
+  ~OnStream();
+
+  // As the driver knows it, and never null.
+  CUstream stream() const { return stream_; }
+
+ private:
+  void Resolve(const Call& call, CUstream named, bool ordered);
+
+  CUstream stream_ = nullptr;
+  StreamOrder* order_ = nullptr;
+};
+
+// Under --require-protection, refuses to go on in a process that is outside its grant.
+CUresult RefuseIfUnprotected();
+
+// From now on, a signal or _exit ends this process only once its GPU work has ended.
+void GuardExits();
+
+}  // namespace gpulane::preload

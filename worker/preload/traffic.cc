@@ -1,0 +1,224 @@
+#include "worker/preload/traffic.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/abi/clock.h"
+
+namespace gpulane::preload {
+namespace {
+
+using cuda::Api;
+
+// A wait costs a few microseconds even at an open gate.
+constexpr int64_t kWaitSpacingNs = 200 * kMicrosecond;
+
+pthread_t ThreadOf(CUstream stream) { return stream == CU_STREAM_PER_THREAD ? pthread_self() : 0; }
+
+// Null if none can be had. One that takes no time is cheaper to record.
+cuda::Event MakeTail() {
+  CUevent event = nullptr;
+  Api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  return cuda::Event(event);
+}
+
+}  // namespace
+
+bool Traffic::Track::Is(CUstream other) const {
+  return stream == other && thread == ThreadOf(other);
+}
+
+Traffic::Traffic(Guest& guest) : guest_(guest), pacer_(kWaitSpacingNs) { guest.SetWatcher(this); }
+
+bool Traffic::Gated(bool copy) const {
+  const abi::CommandChannel& channel = guest_.membership.channel();
+  // With no gpuworker to say when the gate is needed, it always is.
+  return !channel.realtime && (untended_ || channel.gate_kernels || (copy && channel.gate_copies));
+}
+
+Traffic::Track& Traffic::TrackOf(Context& context, CUstream stream) {
+  auto track = std::ranges::find_if(
+      tracks_, [&](const Track& one) { return one.context == &context && one.Is(stream); });
+  if (track == tracks_.end()) {
+    track = tracks_.insert(track, {&context, stream, ThreadOf(stream)});
+    if (stream == CU_STREAM_PER_THREAD) track->tail = MakeTail();
+  }
+  tracks_.splice(tracks_.begin(), tracks_, track);
+  return *track;
+}
+
+Traffic::Passage::Passage(Traffic& traffic, CUstream stream, const Work& work) : traffic_(traffic) {
+  Guest& guest = traffic.guest_;
+  Context* context = Capturing(stream) ? nullptr : guest.contexts.Current();
+  if (context == nullptr) return;
+  guest.BeginWork();
+  ++traffic.begun_;
+  if (guest.dying()) {
+    ++traffic.returned_;
+    while (true) pause();
+  }
+  if (!work.copy) guest.membership.self().launches.fetch_add(1, std::memory_order_relaxed);
+
+  CUevent burst_start = nullptr;
+  LaunchPacer::Decision decision;
+  {
+    const std::scoped_lock lock(traffic.mutex_);
+    track_ = &traffic.TrackOf(*context, stream);
+    ++track_->calls;
+    burst_start = traffic.bursts_.Launch(NowNs(), *context);
+    if (guest.membership.bulk())
+      decision = traffic.pacer_.Decide(track_->pace, work.what, work.size);
+  }
+  if (decision.wait && traffic.Gated(work.copy) &&
+      context->WaitAtGate(stream, decision.length_ns) == CUDA_ERROR_NOT_SUPPORTED) {
+    guest.membership.ReportProblem(
+        "cannot wait at the gate: the driver has no stream memory operations");
+  }
+  if (burst_start != nullptr) Api().cuEventRecord(burst_start, stream);
+  sample_ = decision.sample;
+  if (sample_ != 0) sample_start_ = context->TakeEvent();
+  if (sample_start_ != nullptr) Api().cuEventRecord(sample_start_, stream);
+}
+
+Traffic::Passage::~Passage() {
+  if (track_ == nullptr) return;
+  CUevent sample_end = sample_start_ == nullptr ? nullptr : track_->context->TakeEvent();
+  if (sample_end != nullptr) Api().cuEventRecord(sample_end, track_->stream);
+  if (sample_end == nullptr) track_->context->GiveBack(sample_start_);
+  if (track_->tail != nullptr) Api().cuEventRecord(track_->tail.get(), track_->stream);
+  const std::scoped_lock lock(traffic_.mutex_);
+  if (sample_end != nullptr)
+    traffic_.samples_.push_back({track_->context, sample_, sample_start_, sample_end});
+  traffic_.bursts_.SeenBusy(NowNs());
+  track_->last = ++traffic_.returned_;
+  --track_->calls;
+}
+
+void Traffic::Synchronized(uint64_t mark, CUcontext context, CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  if (!bursts_.open()) return;
+  bool busy = false;
+  for (Track& track : tracks_) {
+    if (track.last <= mark && track.context->handle() == context &&
+        (stream == nullptr || track.Is(stream)))
+      track.last = 0;
+    busy = busy || track.busy();
+  }
+  if (!busy) bursts_.Finished(NowNs());
+}
+
+void Traffic::SetCapturing(CUstream origin, bool capturing) {
+  const auto paused = guest_.Pause();
+  if (capturing) {
+    captures_.emplace(origin, ThreadOf(origin));
+  } else {
+    captures_.erase({origin, ThreadOf(origin)});
+  }
+}
+
+Guest::Watcher::Seen Traffic::Tend(int64_t now_ns) {
+  untended_ = guest_.membership.untended(now_ns);
+  // While launches keep coming, the streams need no asking, and the driver's lock is left to them.
+  const uint64_t returned = returned_;
+  const bool launched = std::exchange(seen_, returned) != returned;
+  const bool ended = (!launched || guest_.membership.bulk()) && !Launching() && AskStreams();
+  const bool sampled = ReadSamples();
+  RecordBursts();
+  const std::scoped_lock lock(mutex_);
+  return {.busy = bursts_.open(), .progress = launched || ended || sampled};
+}
+
+// Returns whether any stream's work has ended.
+bool Traffic::AskStreams() {
+  std::vector<std::pair<Track*, uint64_t>> asked;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!bursts_.open()) return false;
+    for (Track& track : tracks_) {
+      if (track.last != 0 && (captures_.empty() || track.tail != nullptr))
+        asked.emplace_back(&track, track.last);
+    }
+  }
+  const int64_t asked_ns = NowNs();
+  // A stream that has failed has no more work either.
+  std::erase_if(asked, [](const auto& one) {
+    const Track& track = *one.first;
+    if (track.tail != nullptr) return Api().cuEventQuery(track.tail.get()) == CUDA_ERROR_NOT_READY;
+    Api().cuCtxSetCurrent(track.context->handle());
+    return Api().cuStreamQuery(track.stream) == CUDA_ERROR_NOT_READY;
+  });
+  if (CUcontext current = nullptr;
+      Api().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr) {
+    Api().cuCtxSetCurrent(nullptr);
+  }
+
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [track, last] : asked) {
+    if (track->last == last) track->last = 0;
+  }
+  std::erase_if(tracks_,
+                [](const Track& track) { return track.stream == nullptr && !track.busy(); });
+  if (std::ranges::any_of(tracks_, &Track::busy)) {
+    bursts_.SeenBusy(asked_ns);
+  } else {
+    bursts_.SeenIdle(NowNs());
+  }
+  return !asked.empty();
+}
+
+// Returns whether there were any.
+bool Traffic::ReadSamples() {
+  std::unique_lock lock(mutex_);
+  bool any = false;
+  while (!samples_.empty()) {
+    const Sample sample = samples_.front();
+    lock.unlock();
+    float ms = 0;
+    const CUresult result = Api().cuEventElapsedTime(&ms, sample.start, sample.end);
+    lock.lock();
+    if (result == CUDA_ERROR_NOT_READY) break;
+    samples_.pop_front();
+    if (result == CUDA_SUCCESS)
+      pacer_.AddSample(sample.key, std::llround(static_cast<double>(ms) * 1e6));
+    sample.context->GiveBack(sample.start);
+    sample.context->GiveBack(sample.end);
+    any = true;
+  }
+  if (guest_.membership.bulk() && returned_ > 0) {
+    guest_.membership.self().span_ns = pacer_.SpanNs();
+    if (untended_) guest_.membership.place().facts().span_ns = pacer_.SpanNs();
+  }
+  return any;
+}
+
+void Traffic::RecordBursts() {
+  std::unique_lock lock(mutex_);
+  const std::vector<Bursts::Ended> ended = bursts_.TakeEnded();
+  lock.unlock();
+  for (const Bursts::Ended& burst : ended) bursts_.Record(burst);
+}
+
+void Traffic::Forget(const Context& context) {
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(tracks_, [&](const Track& track) { return track.context == &context; });
+    std::erase_if(samples_, [&](const Sample& sample) { return sample.context == &context; });
+    bursts_.Finished(NowNs());
+  }
+  RecordBursts();
+}
+
+// Its work goes on after it has been destroyed, so an event takes its place.
+void Traffic::Forget(CUstream stream) {
+  const bool captured = captures_.erase({stream, 0}) > 0;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(tracks_, [&](Track& track) {
+    if (track.stream != stream) return false;
+    track.stream = nullptr;
+    if (track.busy() && !captured && !Capturing(stream)) track.tail = MakeTail();
+    if (track.tail != nullptr) Api().cuEventRecord(track.tail.get(), stream);
+    return track.tail == nullptr && track.calls == 0;
+  });
+}
+
+}  // namespace gpulane::preload

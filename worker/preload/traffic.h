@@ -1,0 +1,106 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <deque>
+#include <list>
+#include <mutex>
+#include <set>
+
+#include "worker/library/guest.h"
+#include "worker/library/launch_pacer.h"
+#include "worker/preload/bursts.h"
+
+namespace gpulane::preload {
+
+// Follows the work that a program puts on its streams: puts gate waits before bulk work, and finds
+// out when all work has ended, whether or not the program waits for it. Thread-safe. No lock that a
+// launch takes is held across a driver call that could block.
+class Traffic : public Guest::Watcher {
+ private:
+  struct Track;
+
+ public:
+  struct Work {
+    uint64_t what = 0;  // See LaunchPacer::Decide.
+    uint64_t size = 0;
+    bool copy = false;
+  };
+
+  // Surrounds the call that puts the work on the stream.
+  class Passage {
+   public:
+    Passage(Traffic& traffic, CUstream stream, const Work& work);
+    Passage(const Passage&) = delete;
+    Passage& operator=(const Passage&) = delete;
+    ~Passage();
+
+   private:
+    Traffic& traffic_;
+    Track* track_ = nullptr;  // Null if the work goes into a graph, or cannot be followed.
+    uint64_t sample_ = 0;
+    CUevent sample_start_ = nullptr;
+  };
+
+  explicit Traffic(Guest& guest);
+
+  // Whether bulk work of this kind waits at the gate.
+  bool Gated(bool copy) const;
+
+  // The program has waited for what it had launched by `mark`: on a stream of the current context,
+  // or with a null stream on all of that context's.
+  uint64_t mark() const { return returned_.load(); }
+  void Synchronized(uint64_t mark, CUcontext context, CUstream stream);
+
+  // Asking after a stream would spoil a capture that it is part of, so none is asked meanwhile.
+  void SetCapturing(CUstream origin, bool capturing);
+
+  Seen Tend(int64_t now_ns) override;
+  bool Launching() override { return begun_ != returned_; }
+  void Forget(const Context& context) override;
+  void Forget(CUstream stream) override;
+
+ private:
+  struct Track {
+    Context* context = nullptr;
+    CUstream stream = nullptr;  // Null once it has been destroyed.
+    pthread_t thread = 0;       // For CU_STREAM_PER_THREAD.
+    // Follows the last work, where the stream itself cannot be asked from another thread.
+    cuda::Event tail;
+    uint32_t calls = 0;  // In progress.
+    uint64_t last = 0;   // The mark after its latest work; 0 if that has ended.
+    LaunchPacer::Pace pace;
+
+    bool busy() const { return calls > 0 || last != 0; }
+    bool Is(CUstream other) const;
+  };
+  struct Sample {
+    Context* context;
+    uint64_t key;
+    CUevent start;
+    CUevent end;
+  };
+
+  Track& TrackOf(Context& context, CUstream stream);
+  bool AskStreams();
+  bool ReadSamples();
+  void RecordBursts();
+
+  Guest& guest_;
+  std::atomic<uint64_t> begun_ = 0;
+  std::atomic<uint64_t> returned_ = 0;
+  std::atomic<bool> untended_ = false;
+
+  std::mutex mutex_;
+  std::list<Track>
+      tracks_;  // The latest first. Only a thread that has paused the guest removes any.
+  Bursts bursts_{guest_};
+  LaunchPacer pacer_;
+  std::deque<Sample> samples_;
+
+  // For the guest's thread, or one that has paused it.
+  std::set<std::pair<CUstream, pthread_t>> captures_;
+  uint64_t seen_ = 0;
+};
+
+}  // namespace gpulane::preload

@@ -1,0 +1,67 @@
+#include "worker/supervisor/clearance.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/grant_text.h"
+#include "common/log.h"
+
+namespace gpulane {
+namespace {
+
+constexpr int64_t kExplainWaitNs = 3 * kSecond;
+// A realtime worker runs unprotected rather than not at all. Bulk waits for as long as it takes.
+constexpr int64_t kLongestRealtimeWaitNs = 30 * kSecond;
+// A lapse that comes of other workers' changes passes sooner than this.
+constexpr int64_t kLongestLapseNs = 2 * kSecond;
+
+}  // namespace
+
+absl::StatusOr<bool> Clearance::MayBegin(const v1::Orders& orders) {
+  const bool lacking = options_.require_protection && !has_begun_ && !orders.unprotected().empty();
+  if (orders.clear_to_run() && !lacking) {
+    waiting_since_ns_ = 0;
+    explained_wait_ = false;
+    has_begun_ = true;
+    return true;
+  }
+  if (waiting_since_ns_ == 0) waiting_since_ns_ = NowNs();
+  const int64_t waited_ns = NowNs() - waiting_since_ns_;
+  if (orders.clear_to_run()) {
+    if (waited_ns < kLongestLapseNs) return false;
+    return Failed("--require-protection, and {}; see `gpuctl status`",
+                  fmt::join(orders.unprotected(), "; "));
+  }
+  if (waited_ns > kExplainWaitNs && !std::exchange(explained_wait_, true)) {
+    Log("waiting for {} to take up its grant", orders.waiting_for());
+  }
+  const bool realtime = options_.realtime();
+  if (!realtime && waited_ns > kExplainWaitNs && link_.gone()) {
+    return Failed("the coordinator went away before this worker could begin; start both again");
+  }
+  if (!realtime || waited_ns < kLongestRealtimeWaitNs) return false;
+  if (options_.require_protection) {
+    return Failed("--require-protection, and {} has not taken up its grant; see `gpuctl status`",
+                  orders.waiting_for());
+  }
+  Warn("{} has not taken up its grant; starting without that protection", orders.waiting_for());
+  waiting_since_ns_ = 0;
+  return true;
+}
+
+void Clearance::Announce(const v1::Orders& orders) {
+  if (orders.generation() != announced_.generation()) {
+    Log("{} on {}: {}", link_.welcome().name(), link_.welcome().device_name(),
+        GrantText(orders.grant()));
+  }
+  // A note's figures change all the time, so only what comes before them is compared.
+  const auto gist = [](const std::string& note) { return note.substr(0, note.find(": ")); };
+  for (const std::string& note : orders.notes()) {
+    if (std::ranges::count(announced_.notes(), gist(note), gist) == 0) Warn("{}", note);
+  }
+  if (announced_.escape().empty() && !orders.escape().empty()) Warn("{}", orders.escape());
+  announced_ = orders;
+}
+
+}  // namespace gpulane

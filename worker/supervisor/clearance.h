@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/supervisor/coordinator_link.h"
+#include "worker/supervisor/options.h"
+
+namespace gpulane {
+
+// Decides when a worker may begin, and says what it waits for and what the policy cannot do for it.
+class Clearance {
+ public:
+  // Both must outlive it.
+  Clearance(const WorkerOptions& options, const CoordinatorLink& link)
+      : options_(options), link_(link) {}
+
+  // Returns false while it has to wait, and an error if it never may.
+  absl::StatusOr<bool> MayBegin(const v1::Orders& orders);
+  bool waiting() const { return waiting_since_ns_ != 0; }
+
+  // Logs the grant and the coordinator's notes, where they are new.
+  void Announce(const v1::Orders& orders);
+
+ private:
+  const WorkerOptions& options_;
+  const CoordinatorLink& link_;
+  int64_t waiting_since_ns_ = 0;
+  bool explained_wait_ = false;
+  bool has_begun_ = false;
+  v1::Orders announced_;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,246 @@
+#include "worker/supervisor/command_supervisor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "common/log.h"
+#include "common/process_id.h"
+#include "common/units.h"
+#include "worker/supervisor/host_grant.h"
+
+namespace gpulane {
+namespace {
+
+// A member's ring holds this long of a program's shortest bursts several times over.
+constexpr int64_t kTickNs = 10 * kMillisecond;
+
+bool HasDriverLoaded(pid_t pid) {
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/libcuda.so") != std::string::npos) return true;
+  }
+  return false;
+}
+
+void Signal(const ProcessInfo& info, int signal) {
+  if (const auto process = Process::Open(info.identity); process.ok()) process->Signal(signal);
+}
+
+// A shell starts its background jobs with SIGINT ignored, and the command inherits that.
+int Heeded(int signal) {
+  struct sigaction action = {};
+  sigaction(signal, nullptr, &action);
+  return signal == SIGINT && action.sa_handler == SIG_IGN ? SIGTERM : signal;
+}
+
+}  // namespace
+
+CommandSupervisor::CommandSupervisor(const WorkerOptions& options, CoordinatorLink& link,
+                                     GateKeeper& gate, CommandLink& channel,
+                                     const StopSignals& signals)
+    : options_(options),
+      link_(link),
+      gate_(gate),
+      channel_(channel),
+      signals_(signals),
+      folder_(options.deadline_ns),
+      under_mps_(link.orders().grant().mps()),
+      own_session_(under_mps_ && !options.join.job().preload()) {
+  folder_.ExpectBursts();
+}
+
+v1::WorkerReport CommandSupervisor::Run() {
+  while (true) {
+    link_.news().Reset();
+    const v1::Orders orders = link_.orders();
+    channel_.Offer(orders);
+    generation_ = orders.generation();
+    TakeSignals();
+    if (orders.stop()) BeginStop(SIGTERM);
+    // Ask first: processes that have ended have written all their records.
+    const bool running = command_ && command_->Reap();
+    if (command_) channel_.Collect(folder_, measure_from_ns_);
+    if (abandoned_ || (!running && (command_ || stop_signal_ != 0))) break;
+    Steer(orders);
+    Publish(/*ended=*/false);
+    WaitReadable({signals_.fd(), link_.news().fd(), command_ ? command_->fd() : -1}, kTickNs);
+  }
+  if (!abandoned_) gate_.JobEnded();
+  Publish(/*ended=*/true);
+  return link_.Leave(folder_.total(), Failure());
+}
+
+absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
+  JobSpec spec = options_.job;
+  RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
+  const Environment cuda(orders.environment().begin(), orders.environment().end());
+  // The host device shares out no GPU, and so leaves the choice of one alone.
+  Environment environment = cuda.empty() ? CurrentEnvironment() : CudaEnvironment(cuda);
+  environment[abi::kChannelVariable] = channel_.address();
+  environment.erase(abi::kRequireVariable);
+  if (options_.require_protection) environment[abi::kRequireVariable] = "1";
+  RETURN_IF_ERROR(AddLibraries(options_.join.job().preload(), environment));
+  measure_from_ns_ = NowNs() + spec.schedule.warmup_ns;
+  ASSIGN_OR_RETURN(command_, CommandProcess::Start({.launch = {options_.command, environment},
+                                                    .placement = spec.placement,
+                                                    .memory_bytes = spec.host_memory_bytes,
+                                                    .own_session = own_session_},
+                                                   signals_));
+  return absl::OkStatus();
+}
+
+void CommandSupervisor::TakeSignals() {
+  while (const std::optional<StopSignals::Signal> signal = signals_.Take()) {
+    const int number = Heeded(signal->number);
+    const bool stops = std::ranges::count(PassedSignals(), number) == 0;
+    if (stops && eviction_failed_) {
+      failure_ = "its command would not end, and was left running";
+      abandoned_ = true;
+    }
+    if (stops) BeginStop(number);
+    if (!command_) continue;
+    // The terminal's signals are for every process. The rest are the command's to pass on.
+    const bool for_all = number == SIGINT || signal->from_terminal;
+    const std::vector<ProcessInfo> processes =
+        for_all ? Descendants({getpid()}) : command_->heads();
+    const bool delivered = signal->from_terminal && !own_session_ && number == signal->number;
+    if (!delivered) Send(number, processes);
+    if (!stops) continue;
+    for (const ProcessInfo& info : processes) asked_.insert(info.identity.pid);
+  }
+}
+
+void CommandSupervisor::Steer(const v1::Orders& orders) {
+  if (!command_) {
+    const absl::StatusOr<bool> cleared = clearance_.MayBegin(orders);
+    if (cleared.value_or(false)) clearance_.Announce(orders);
+    const absl::Status started = cleared.value_or(false) ? Start(orders) : cleared.status();
+    if (!started.ok()) Fail(Message(started));
+    return;
+  }
+  clearance_.Announce(orders);
+  const int64_t now_ns = NowNs();
+  if (options_.require_protection && !orders.escape().empty())
+    Fail("--require-protection, and " + orders.escape());
+  const int64_t duration_ns = options_.job.schedule.duration_ns;
+  if (stop_signal_ == 0 && duration_ns > 0 && now_ns >= measure_from_ns_ + duration_ns) {
+    time_is_up_ = true;
+    BeginStop(SIGTERM);
+  }
+  // A command may take long over a checkpoint, and goes on heeding the gate meanwhile.
+  gate_.SetDraining(!channel_.LeavingSince(now_ns).empty() ||
+                    (stop_signal_ != 0 && now_ns > evict_at_ns_ - options_.grace_ns / 2));
+
+  if (stop_signal_ != 0) {
+    std::vector<ProcessInfo> unasked = command_->heads();
+    std::erase_if(
+        unasked, [&](const ProcessInfo& info) { return !asked_.insert(info.identity.pid).second; });
+    // What a shell has put in the background ignores SIGINT.
+    Send(SIGTERM, unasked);
+    if (now_ns >= evict_at_ns_) Evict();
+  } else if (const auto stuck = channel_.LeavingSince(now_ns - options_.grace_ns);
+             !stuck.empty() && now_ns >= disarm_at_ns_) {
+    disarm_at_ns_ = now_ns + options_.grace_ns;
+    Warn("process {} is exiting, and its GPU work has outlasted the --grace; having MPS end it",
+         fmt::join(stuck, ", "));
+    if (const absl::Status disarmed = link_.EvictJob(stuck); !disarmed.ok())
+      Warn("{}", Message(disarmed));
+  } else if (command_->exit() && now_ns - command_->exited_ns() > kSecond &&
+             !std::exchange(explained_leftovers_, true)) {
+    std::vector<std::string> left;
+    for (const ProcessInfo& info : command_->heads())
+      left.push_back(fmt::format("{} (pid {})", info.command, info.identity.pid));
+    Log("the command has ended, and this worker lasts as long as what it has left: {}",
+        fmt::join(left, ", "));
+  }
+}
+
+void CommandSupervisor::BeginStop(int signal) {
+  if (stop_signal_ != 0) return;
+  stop_signal_ = signal;
+  evict_at_ns_ = NowNs() + options_.grace_ns;
+}
+
+// Where the signal would kill an MPS client on the spot, MPS ends that client's work first.
+void CommandSupervisor::Send(int signal, const std::vector<ProcessInfo>& processes) {
+  for (const ProcessInfo& listed : processes) {
+    const pid_t pid = listed.identity.pid;
+    const std::optional<ProcessInfo> info = DescribeProcess(pid);
+    if (!info) continue;
+    if (under_mps_ && signal != SIGWINCH && !info->Survives(signal) && !channel_.Guards(pid) &&
+        HasDriverLoaded(pid)) {
+      if (const absl::Status disarmed = link_.EvictJob({pid}); !disarmed.ok()) {
+        Warn("process {} cannot be signalled safely: {}", pid, Message(disarmed));
+        continue;
+      }
+    }
+    Signal(listed, signal);
+  }
+}
+
+void CommandSupervisor::Evict() {
+  evict_at_ns_ = NowNs() + options_.grace_ns;
+  const std::vector<ProcessInfo> processes = Descendants({getpid()});
+  const auto client = [](const ProcessInfo& info) { return HasDriverLoaded(info.identity.pid); };
+  // Killing an MPS client that has work in flight can hang the others.
+  const absl::Status evicted =
+      under_mps_ && std::ranges::any_of(processes, client) ? link_.EvictJob() : absl::OkStatus();
+  if (evicted.ok()) {
+    terminated_ = true;
+    for (const ProcessInfo& info : processes) Signal(info, SIGKILL);
+  } else if (!std::exchange(eviction_failed_, true)) {
+    Warn(
+        "the command will not stop, and cannot be ended safely: {}. Signal again to leave it "
+        "running.",
+        Message(evicted));
+  }
+}
+
+void CommandSupervisor::Publish(bool ended) {
+  v1::SyncRequest state;
+  if (ended) {
+    state.set_state(v1::ENDED);
+    state.set_failure(Failure());
+  } else if (!command_) {
+    state.set_state(clearance_.waiting() ? v1::WAITING : v1::STARTING);
+  } else if (stop_signal_ != 0) {
+    state.set_state(v1::DRAINING);
+  } else {
+    state.set_state(NowNs() < measure_from_ns_ ? v1::WARMING_UP : v1::RUNNING);
+  }
+  if (command_ && !command_->heads().empty()) {
+    *state.mutable_job() = ToProto(command_->heads()[0].identity);
+    state.set_generation(generation_);
+    channel_.Describe(state);
+  }
+  link_.Update(state, folder_.TakeInterval());
+}
+
+void CommandSupervisor::Fail(const std::string& failure) {
+  if (failure_.empty()) failure_ = failure;
+  BeginStop(SIGTERM);
+}
+
+std::string CommandSupervisor::Failure() const {
+  if (!failure_.empty() || !command_ || !command_->exit()) return failure_;
+  if (terminated_) {
+    return fmt::format("its command did not stop within the --grace of {}, and was terminated",
+                       FormatTime(static_cast<double>(options_.grace_ns)));
+  }
+  const ExitStatus& exit = *command_->exit();
+  const auto obeyed = [&](int signal) {
+    return stop_signal_ != 0 && (exit.signal == signal || exit.code == 128 + signal);
+  };
+  return exit.ok() || obeyed(stop_signal_) || obeyed(SIGTERM) ? ""
+                                                              : "its command " + exit.Describe();
+}
+
+std::optional<ExitStatus> CommandSupervisor::exit() const {
+  if (!failure_.empty()) return std::nullopt;
+  if (!command_) return ExitStatus{.signal = stop_signal_};
+  return time_is_up_ && Failure().empty() ? ExitStatus() : command_->exit();
+}
+
+}  // namespace gpulane
