@@ -25,7 +25,7 @@ build_packages=(
   libprotobuf-dev libspdlog-dev ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
 )
 # shellcheck disable=SC2034 # For the scripts that source this one.
-test_packages=(libgmock-dev libgtest-dev librapidcheck-dev)
+test_packages=(libgmock-dev libgtest-dev librapidcheck-dev python3)
 
 check_platform() {
   [[ $(uname -s) == Linux ]] || die "gpulane runs on Linux only, as NVIDIA MPS does."

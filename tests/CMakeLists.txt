@@ -20,9 +20,9 @@ endfunction()
 
 gpulane_tests(unit_tests
   SOURCES client/render_test.cc client/verdict_test.cc common/histogram_test.cc common/table_test.cc
-    common/units_test.cc server/mps_test.cc server/policy_test.cc server/protection_test.cc
-    server/registry_test.cc worker/clock_map_test.cc worker/records_test.cc worker/schedule_test.cc
-  LINKS gpulane_client gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
+    common/units_test.cc server/commands_test.cc server/mps_test.cc server/policy_test.cc server/protection_test.cc
+    server/registry_test.cc worker/clock_map_test.cc worker/guest_test.cc worker/records_test.cc worker/schedule_test.cc
+  LINKS gpulane_client gpulane_guest gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
 
 # The gate is header-only and free of gRPC, inside which TSan reports races that are not there.
 gpulane_program(gate_tests SOURCES worker/gate_test.cc LINKS GTest::gtest_main)
@@ -37,10 +37,15 @@ else()
 endif()
 
 gpulane_tests(e2e_tests
-  SOURCES e2e/evaluate_test.cc e2e/gate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
+  SOURCES e2e/command_test.cc e2e/evaluate_test.cc e2e/gate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
   LINKS gpulane_server gpulane_grpc gpulane_health_proto)
 
 if(GPULANE_HAS_CUDA)
-  target_sources(e2e_tests PRIVATE e2e/grants_test.cc e2e/mps_lifetime_test.cc e2e/protect_test.cc)
+  target_sources(e2e_tests PRIVATE e2e/command_grants_test.cc e2e/command_stop_test.cc
+    e2e/grants_test.cc e2e/library_test.cc e2e/mps_lifetime_test.cc e2e/preload_test.cc
+    e2e/protect_test.cc)
+  find_library(DRIVER_STUB cuda PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
+  target_compile_definitions(e2e_tests PRIVATE DRIVER_STUB="${DRIVER_STUB}")
+  add_subdirectory(programs)
   add_subdirectory(gpu)
 endif()

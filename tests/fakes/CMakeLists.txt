@@ -8,10 +8,12 @@ function(fake_library name)
   add_library(fake_${name} SHARED ${ARGN})
   set_target_properties(fake_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1)
   target_link_libraries(fake_${name} PRIVATE gpulane_options gpulane_cuda_headers)
+  # As in the real ones, calls within the library cannot be interposed.
+  target_link_options(fake_${name} PRIVATE LINKER:-Bsymbolic)
   add_dependencies(fakes fake_${name})
 endfunction()
 
 if(GPULANE_HAS_CUDA)
-  fake_library(cuda fake_devices.cc fake_streams.cc)
+  fake_library(cuda fake_contexts.cc fake_devices.cc fake_kernels.cc fake_streams.cc)
   fake_library(nvidia-ml fake_nvml.cc)
 endif()

@@ -1,7 +1,8 @@
-// The half of a stand-in for libcuda.so.1 that finds devices and attaches to MPS. As on driver 580,
+// The part of a stand-in for libcuda.so.1 that finds devices and attaches to MPS. As on driver 580,
 // a percentage rounds down to an even number of SMs and can only lower the server's, and a client
 // that cannot reach its daemon silently runs without it.
 
+#include <dlfcn.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -14,8 +15,8 @@
 namespace gpulane::fakes {
 
 Client& ThisClient() {
-  static Client client;
-  return client;
+  static auto* const client = new Client;  // A library's thread may call after exit has begun.
+  return *client;
 }
 
 CUresult Client::Health() {
@@ -65,6 +66,7 @@ CUresult cuGetErrorName(CUresult, const char** name) {
 
 CUresult cuInit(unsigned) {
   fakes::Client& client = ThisClient();
+  if (!client.visible_gpus.empty()) return CUDA_SUCCESS;
   const char* chosen = std::getenv("CUDA_VISIBLE_DEVICES");
   std::string visible = chosen == nullptr ? "0,1" : chosen;
   client.daemon = fakes::IsOn(fakes::kUnreachable) ? -1 : fakes::ConnectToDaemon();
@@ -133,56 +135,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  *context = nullptr;
-  // The limit includes the context, which takes about 500 MiB.
-  const std::string limit = fakes::Variable("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT");
-  const bool too_small =
-      ThisClient().daemon >= 0 && !limit.empty() && std::stol(limit.substr(2)) < 500;
-  return too_small ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
-
-CUresult cuCtxGetCurrent(CUcontext*) { return CUDA_SUCCESS; }
-
-// A green context, and its description, are here just a number of SMs.
-CUresult cuDeviceGetDevResource(CUdevice, CUdevResource* resource, CUdevResourceType) {
-  resource->sm.smCount = ThisClient().sms;
-  return fakes::IsOn(fakes::kNoGreenContexts) ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
-}
-
-CUresult cuDevSmResourceSplitByCount(CUdevResource* groups, unsigned* count,
-                                     const CUdevResource* whole, CUdevResource*, unsigned flags,
-                                     unsigned) {
-  const unsigned size = flags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING ? 2 : 8;
-  *count = std::min(*count, whole->sm.smCount / size);
-  for (unsigned i = 0; i < *count; ++i) groups[i].sm.smCount = size;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* groups,
-                                   unsigned count) {
-  *description = reinterpret_cast<CUdevResourceDesc>(uintptr_t{count} * groups->sm.smCount);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice, unsigned) {
-  *green = reinterpret_cast<CUgreenCtx>(description);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType) {
-  resource->sm.smCount = reinterpret_cast<uintptr_t>(green);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxFromGreenCtx(CUcontext*, CUgreenCtx) { return CUDA_SUCCESS; }
-CUresult cuGreenCtxDestroy(CUgreenCtx) { return CUDA_SUCCESS; }
-
-CUresult cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
-  *lowest = 0;
-  *highest = -5;
-  return CUDA_SUCCESS;
+// As on driver 580, this gives the very functions that the library exports.
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult*) {
+  void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  const auto find = reinterpret_cast<void* (*)(void*, const char*)>(
+      dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.34"));
+  const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+  *function = nullptr;
+  for (const std::string suffix : {"_v2_ptsz", "_ptsz", "_v2", ""}) {
+    if (*function == nullptr && (per_thread || !suffix.ends_with("_ptsz")))
+      *function = find(self, (name + suffix).c_str());
+  }
+  return *function == nullptr ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }

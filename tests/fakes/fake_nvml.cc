@@ -24,8 +24,17 @@ int nvmlDeviceGetComputeRunningProcesses_v3(const char* uuid, uint32_t* count,
                                             nvmlProcessInfo* list) {
   std::ifstream file(gpulane::fakes::WorldFile(gpulane::fakes::kProcesses + std::string(uuid)));
   uint32_t found = 0;
-  while (found < *count && file >> list[found].pid) ++found;
+  while (found < *count && file >> list[found].pid) list[found++].used_memory = 0;
   *count = found;
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(const char*, uint64_t* total_free_used) {
+  uint64_t free_mebibytes = 80 << 10;
+  std::ifstream(gpulane::fakes::WorldFile(gpulane::fakes::kFreeMemory)) >> free_mebibytes;
+  total_free_used[0] = uint64_t{80} << 30;
+  total_free_used[1] = free_mebibytes << 20;
+  total_free_used[2] = total_free_used[0] - total_free_used[1];
   return 0;
 }
 

@@ -1,56 +1,73 @@
-// The half of a stand-in for libcuda.so.1 that runs work. Streams are queues that advance, on the
-// caller's thread, whenever they are used; kernels are the CPU's version of the real ones.
+// The part of a stand-in for libcuda.so.1 that runs work. Streams are queues that advance, on the
+// caller's thread, whenever any is used. No stream is ordered with the legacy one, and a green
+// context has no per-thread stream, both as in a green context on driver 580.
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
+#include <memory>
+#include <mutex>
 #include <thread>
+#include <utility>
 
-#include "common/abi/clock.h"
 #include "tests/fakes/fake_client.h"
-#include "worker/workloads/arithmetic.h"
-#include "worker/workloads/cuda/kernels.h"
 
 namespace fakes = gpulane::fakes;
-namespace cuda = gpulane::cuda;
+using fakes::Step;
+
+struct CUgraph_st {
+  std::vector<Step> steps;
+};
 
 struct CUstream_st {
-  // Each returns false while it has to wait.
-  std::deque<std::function<bool()>> steps;
-
-  CUresult Advance() {
-    if (const CUresult error = fakes::ThisClient().Health(); error != CUDA_SUCCESS) return error;
-    while (!steps.empty() && !fakes::IsOn(fakes::kHang) && steps.front()()) steps.pop_front();
-    return steps.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
-  }
+  int priority = 0;
+  std::deque<Step> steps;
+  CUgraph capture = nullptr;
+  bool spoiled = false;
 };
 
 struct CUevent_st {
-  CUstream stream = nullptr;
-  uint64_t time_ns = 0;
-};
-
-struct CUfunc_st {
-  const char* name;
-  std::function<void()> (*bind)(const void* arguments, uint64_t threads);
+  std::shared_ptr<uint64_t> time_ns;  // Of its latest recording; 0 until that has happened.
 };
 
 namespace {
 
-// Another epoch, and 100 ppm fast.
-uint64_t GpuNowNs() {
-  const int64_t now_ns = gpulane::NowNs();
-  return now_ns + now_ns / 10'000 + 1'700'000'000 * gpulane::kSecond;
+// Neither is ever destroyed, because a library's thread may call after exit has begun.
+auto& mutex = *new std::recursive_mutex;
+auto& streams = *new std::deque<CUstream_st>(1);
+
+CUstream_st* Resolve(CUstream stream) {
+  if (stream == nullptr || stream == CU_STREAM_LEGACY) return &streams.front();
+  if (stream != CU_STREAM_PER_THREAD) return stream;
+  thread_local CUstream_st* const own = &streams.emplace_back();
+  return fakes::GreenSms() > 0 ? nullptr : own;
 }
 
-CUstream_st& Resolve(CUstream stream) {
-  static CUstream_st legacy;
-  return stream == nullptr ? legacy : *stream;
+CUresult Advance() {
+  if (const CUresult error = fakes::ThisClient().Health(); error != CUDA_SUCCESS) return error;
+  for (CUstream_st& stream : streams) {
+    while (!stream.steps.empty() && !fakes::IsOn(fakes::kHang) && stream.steps.front()())
+      stream.steps.pop_front();
+  }
+  return CUDA_SUCCESS;
 }
 
-CUresult Enqueue(CUstream stream, std::function<bool()> step) {
-  Resolve(stream).steps.push_back(std::move(step));
-  const CUresult result = Resolve(stream).Advance();
-  return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+template <typename Body>
+CUresult With(CUstream stream, Body body) {
+  const std::scoped_lock lock(mutex);
+  CUstream_st* resolved = Resolve(stream);
+  return resolved == nullptr ? CUDA_ERROR_INVALID_HANDLE : body(*resolved);
+}
+
+CUresult Enqueue(CUstream stream, Step step) {
+  return With(stream, [&](CUstream_st& resolved) {
+    if (resolved.capture != nullptr) {
+      resolved.capture->steps.push_back(std::move(step));
+    } else {
+      resolved.steps.push_back(std::move(step));
+    }
+    return Advance();
+  });
 }
 
 CUresult EnqueueWork(CUstream stream, std::function<void()> work) {
@@ -60,96 +77,81 @@ CUresult EnqueueWork(CUstream stream, std::function<void()> work) {
   });
 }
 
-void Run(const cuda::ReadClocks& clocks, uint64_t) {
-  *clocks.reading = {*clocks.host_now, GpuNowNs()};
+CUresult Launch(CUfunction function, uint64_t threads, CUstream stream, void** arguments) {
+  return With(stream, [&](CUstream_st& resolved) {
+    return Enqueue(stream, function->bind(arguments[0], threads, resolved.priority));
+  });
 }
 
-void Stamp(const cuda::JobStamps& stamps, uint64_t started_ns) {
-  if (stamps.start != nullptr) stamps.start->first = started_ns;
-  if (stamps.end != nullptr) stamps.end->second = GpuNowNs();
-}
-
-void Run(const cuda::MoveBytes& move, uint64_t) {
-  const uint64_t started_ns = GpuNowNs();
-  std::memcpy(move.to, move.from, move.bytes);
-  Stamp(move.stamps, started_ns);
-}
-
-void Run(const cuda::FillPattern& fill, uint64_t) {
-  for (uint64_t i = 0; i < fill.count; ++i) fill.words[i] = gpulane::PatternWord(i);
-}
-
-void Run(const cuda::RunFma& fma, uint64_t threads) {
-  const uint64_t started_ns = GpuNowNs();
-  const uint32_t iterations = fma.iterations + (fakes::IsOn(fakes::kMiscompute) ? 1 : 0);
-  for (uint64_t i = 0; i < threads; ++i) {
-    fma.results[i] =
-        gpulane::FmaChain(fma.resume ? fma.results[i] : gpulane::PatternValue(i), iterations);
-  }
-  Stamp(fma.stamps, started_ns);
-}
-
-template <typename Arguments>
-CUfunc_st Kernel() {
-  return {Arguments::kKernel, [](const void* arguments, uint64_t threads) -> std::function<void()> {
-            return
-                [copy = *static_cast<const Arguments*>(arguments), threads] { Run(copy, threads); };
-          }};
-}
-
-}  // namespace
-
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
-  *module = nullptr;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
-
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  static std::array kernels = {Kernel<cuda::ReadClocks>(), Kernel<cuda::MoveBytes>(),
-                               Kernel<cuda::FillPattern>(), Kernel<cuda::RunFma>()};
-  for (CUfunc_st& kernel : kernels) {
-    *function = &kernel;
-    if (std::strcmp(kernel.name, name) == 0) return CUDA_SUCCESS;
-  }
-  return CUDA_ERROR_NOT_FOUND;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                        unsigned, unsigned, unsigned, CUstream stream, void** arguments, void**) {
-  return EnqueueWork(stream, function->bind(arguments[0], uint64_t{blocks} * threads));
-}
-
-CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned) {
-  return posix_memalign(pointer, 4096, bytes) == 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  void* pointer = nullptr;
-  const CUresult result = cuMemHostAlloc(&pointer, bytes, 0);
-  *address = reinterpret_cast<CUdeviceptr>(pointer);
+template <typename Query>
+CUresult Await(Query query) {
+  CUresult result = CUDA_SUCCESS;
+  while ((result = query()) == CUDA_ERROR_NOT_READY)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   return result;
 }
 
-CUresult cuMemFreeHost(void* pointer) {
-  std::free(pointer);
-  return CUDA_SUCCESS;
+CUresult ReadyIf(const std::function<bool()>& ready) {
+  const std::scoped_lock lock(mutex);
+  if (const CUresult error = Advance(); error != CUDA_SUCCESS) return error;
+  return ready() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(reinterpret_cast<void*>(address)); }
+CUstream PerThread(CUstream stream) { return stream == nullptr ? CU_STREAM_PER_THREAD : stream; }
 
-CUresult cuMemHostRegister(void*, size_t, unsigned) { return CUDA_SUCCESS; }
-CUresult cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+}  // namespace
 
-CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned) {
-  *address = reinterpret_cast<CUdeviceptr>(pointer);
-  return CUDA_SUCCESS;
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                        unsigned, unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  return Launch(function, uint64_t{blocks} * threads, stream, arguments);
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned,
+                                   unsigned, unsigned, unsigned, CUstream stream,
+                                   void** arguments) {
+  return Launch(function, 1, stream, arguments);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void**) {
+  return Launch(function, 1, config->hStream, arguments);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return With(stream, [](CUstream_st& resolved) {
+    resolved.capture = new CUgraph_st;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  return With(stream, [&](CUstream_st& resolved) {
+    *graph = std::exchange(resolved.capture, nullptr);
+    fakes::Trace("graph of " + std::to_string((*graph)->steps.size()));
+    return std::exchange(resolved.spoiled, false) ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                                                  : CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return With(stream, [&](CUstream_st& resolved) {
+    *status = resolved.capture == nullptr ? CU_STREAM_CAPTURE_STATUS_NONE
+                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CUDA_SUCCESS;
+  });
+}
+
+// A graph needs no instantiating here.
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  CUresult result = CUDA_SUCCESS;
+  for (const Step& step : reinterpret_cast<CUgraph>(graph)->steps) result = Enqueue(stream, step);
+  return result;
 }
 
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
                              unsigned flags) {
   if (flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_NOT_SUPPORTED;
+  fakes::Trace("wait");
   return Enqueue(stream, [=] {
     return static_cast<int32_t>(*reinterpret_cast<volatile uint32_t*>(address) - value) >= 0;
   });
@@ -160,6 +162,7 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t v
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  fakes::Trace("copy " + std::to_string(bytes));
   return EnqueueWork(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
 }
 
@@ -171,24 +174,34 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
   return EnqueueWork(stream, [=] { std::memset(reinterpret_cast<void*>(to), value, bytes); });
 }
 
-CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int) {
-  *stream = new CUstream_st;
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int priority) {
+  const std::scoped_lock lock(mutex);
+  *stream = &streams.emplace_back(CUstream_st{.priority = priority});
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy(CUstream stream) {
-  delete stream;
-  return CUDA_SUCCESS;
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return cuStreamCreateWithPriority(stream, flags, 0);
 }
 
-CUresult cuStreamQuery(CUstream stream) { return Resolve(stream).Advance(); }
+// Its work goes on.
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+
+CUresult cuStreamQuery(CUstream stream) {
+  return With(stream, [](CUstream_st& resolved) {
+    if (resolved.capture == nullptr) return ReadyIf([&] { return resolved.steps.empty(); });
+    resolved.spoiled = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  });
+}
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  CUresult result = CUDA_SUCCESS;
-  while ((result = cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return result;
+  return Await([&] { return cuStreamQuery(stream); });
+}
+
+CUresult cuCtxSynchronize() {
+  const auto idle = [](const CUstream_st& stream) { return stream.steps.empty(); };
+  return Await([&] { return ReadyIf([&] { return std::ranges::all_of(streams, idle); }); });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned) {
@@ -202,18 +215,55 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  *event = {.stream = stream};
-  return EnqueueWork(stream, [event] { event->time_ns = GpuNowNs(); });
+  const std::scoped_lock lock(mutex);
+  event->time_ns = std::make_shared<uint64_t>(0);
+  return EnqueueWork(stream, [time_ns = event->time_ns] { *time_ns = fakes::GpuNowNs(); });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  const std::scoped_lock lock(mutex);
+  return Enqueue(stream, [time_ns = event->time_ns] { return !time_ns || *time_ns != 0; });
 }
 
 CUresult cuEventQuery(CUevent event) {
-  const CUresult result = cuStreamQuery(event->stream);
-  return result == CUDA_ERROR_NOT_READY && event->time_ns != 0 ? CUDA_SUCCESS : result;
+  return ReadyIf([&] { return !event->time_ns || *event->time_ns != 0; });
 }
 
 CUresult cuEventElapsedTime(float* ms, CUevent from, CUevent to) {
-  if (from->time_ns == 0 || to->time_ns == 0) return CUDA_ERROR_NOT_READY;
-  *ms = static_cast<float>(static_cast<double>(static_cast<int64_t>(to->time_ns - from->time_ns)) /
-                           1e6);
+  const std::scoped_lock lock(mutex);
+  if (!from->time_ns || !to->time_ns) return CUDA_ERROR_INVALID_HANDLE;
+  if (const CUresult result = ReadyIf([&] { return *from->time_ns != 0 && *to->time_ns != 0; });
+      result != CUDA_SUCCESS)
+    return result;
+  *ms = static_cast<float>(
+      static_cast<double>(static_cast<int64_t>(*to->time_ns - *from->time_ns)) / 1e6);
   return CUDA_SUCCESS;
 }
+
+extern "C" {
+
+CUresult cuLaunchKernel_ptsz(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                             unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  return Launch(function, 1, PerThread(stream), arguments);
+}
+
+CUresult cuLaunchCooperativeKernel_ptsz(CUfunction function, unsigned, unsigned, unsigned, unsigned,
+                                        unsigned, unsigned, unsigned, CUstream stream,
+                                        void** arguments) {
+  return Launch(function, 1, PerThread(stream), arguments);
+}
+
+CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                               void**) {
+  return Launch(function, 1, PerThread(config->hStream), arguments);
+}
+
+CUresult cuGraphLaunch_ptsz(CUgraphExec graph, CUstream stream) {
+  return cuGraphLaunch(graph, PerThread(stream));
+}
+
+CUresult cuStreamSynchronize_ptsz(CUstream stream) {
+  return cuStreamSynchronize(PerThread(stream));
+}
+
+}  // extern "C"

@@ -37,6 +37,18 @@ inline constexpr const char* kTerminateFails = "terminate-fails";
 inline constexpr const char* kFault = "fault-";
 // Followed by a UUID: holds the pids that NVML lists there.
 inline constexpr const char* kProcesses = "processes-";
+// Holds the MiB that NVML says are free on each GPU.
+inline constexpr const char* kFreeMemory = "free-memory";
+// Gets a line for each gate wait, copy and run of the Note kernel.
+inline constexpr const char* kTrace = "trace";
+
+// The argument of a kernel that takes this long, and then puts a line in the trace: its label, the
+// SMs of its context, and its stream's priority.
+struct Note {
+  static constexpr const char* kKernel = "Note";
+  char label = 'k';
+  int64_t ns = 0;
+};
 
 inline std::string Variable(const char* name) {
   const char* value = std::getenv(name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/files.h"
+#include "common/text.h"
 #include "tests/fakes/fake_world.h"
 #include "tests/support/sandbox.h"
 
@@ -45,6 +46,19 @@ class FakeGpus : public Sandbox {
 
   // Every command that the fake daemons have been given.
   std::string MpsCommands() const { return ReadFileEnd(directory_ / "commands"); }
+
+  // Once the switch kTrace is on: what the fake driver has run.
+  std::vector<std::string> Trace() const {
+    return Split(ReadFileEnd(directory_ / fakes::kTrace), "\n");
+  }
+
+  // Starts a command under gpuworker, and returns once it has printed "ready".
+  Program& StartCommand(const std::string& name, const std::string& options) {
+    Program& worker = Start("gpuworker --name " + name + " " + options);
+    EXPECT_TRUE(Eventually([&] { return !worker.Running() || worker.Said("ready"); }));
+    EXPECT_TRUE(worker.Running()) << worker.Log();
+    return worker;
+  }
 };
 
 }  // namespace gpulane::testing

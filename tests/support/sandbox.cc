@@ -49,6 +49,10 @@ void ParseJson(const std::string& json, google::protobuf::Message& message) {
 
 std::string Program::Log() const { return ReadFileEnd(err); }
 
+bool Program::Said(const std::string& text) const {
+  return ReadFileEnd(out).find(text) != std::string::npos;
+}
+
 Output Program::Finish() {
   const std::optional<ExitStatus> exit = child.Wait(kPatienceNs);
   EXPECT_TRUE(exit.has_value()) << "process " << pid() << " does not end: " << Log();
@@ -88,7 +92,7 @@ void Sandbox::TearDown() {
 
 Program& Sandbox::Start(const std::string& command, const std::vector<std::string>& more) {
   Launch launch{.arguments = Split(command, " "), .environment = environment_};
-  launch.arguments[0] = SiblingProgram(launch.arguments[0]);
+  launch.arguments[0] = SiblingProgram(launch.arguments[0]);  // An absolute path stays as it is.
   launch.arguments.insert(launch.arguments.end(), more.begin(), more.end());
   UniqueFd out = MemoryFile();
   UniqueFd err = MemoryFile();

@@ -39,6 +39,8 @@ struct Program {
   bool Running() const { return child.process().Alive(); }
   void Signal(int signal) const { child.process().Signal(signal); }
   std::string Log() const;
+  // On its standard output.
+  bool Said(const std::string& text) const;
   // Waits for it to end by itself.
   Output Finish();
   Output Stop(int signal = SIGTERM);

@@ -8,8 +8,8 @@
 
 #include "common/abi/clock.h"
 #include "worker/runtime/gate_holder.h"
+#include "worker/runtime/lane_watchdog.h"
 #include "worker/runtime/wait_pacer.h"
-#include "worker/supervisor/lane_watchdog.h"
 
 namespace gpulane {
 namespace {
@@ -78,7 +78,8 @@ TEST_F(GateTest, NoticeLetsShortKernelsRunOnAfterLongOnesHaveStopped) {
   const int64_t due = now_ + 10 * kMillisecond;
   EXPECT_EQ(holder.Hold(now_, due), due - 2 * kMillisecond);
   EXPECT_TRUE(Open(0));
-  EXPECT_EQ(holder.Hold(due - 2 * kMillisecond, due), due - 100 * kMicrosecond);
+  EXPECT_EQ(holder.Hold(due - 2 * kMillisecond, due), due - abi::kGradeSpansNs[1]);
+  EXPECT_EQ(holder.Hold(due - 200 * kMicrosecond, due), due - 100 * kMicrosecond);
   EXPECT_FALSE(Open(0));
   EXPECT_TRUE(Open(1));
   EXPECT_EQ(holder.Hold(due - 100 * kMicrosecond, due), kNever);

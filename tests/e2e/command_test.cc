@@ -1,0 +1,128 @@
+// A user's command under gpuworker, on the host device: what it keeps of its own.
+
+#include <fcntl.h>
+#include <pty.h>
+
+#include "common/files.h"
+#include "common/wait.h"
+#include "tests/support/sandbox.h"
+
+namespace gpulane::testing {
+namespace {
+
+class CommandTest : public Sandbox {
+ protected:
+  CommandTest() { StartCoordinator("--device host"); }
+
+  Output Shell(const std::string& script, const std::vector<std::string>& arguments = {}) {
+    std::vector<std::string> more = {script, "sh"};
+    more.insert(more.end(), arguments.begin(), arguments.end());
+    return Run("gpuworker --class bulk -- sh -c", more);
+  }
+  Program& StartShell(const std::string& options, const std::string& script) {
+    Program& worker = Start("gpuworker --class bulk --name job " + options + " -- sh -c", {script});
+    EXPECT_TRUE(Eventually([&] { return worker.Said("ready"); })) << worker.Log();
+    return worker;
+  }
+};
+
+TEST_F(CommandTest, ArgumentsStreamsAndStatusAreTheCommands) {
+  const Output output = Shell(R"(printf '[%s]' "$@"; echo oops >&2; exit 7)",
+                              {"a b", "", "--help", "--", "$HOME;\n"});
+  EXPECT_EQ(output.out, "[a b][][--help][--][$HOME;\n]");
+  EXPECT_THAT(output.err, HasSubstr("oops\n"));
+  EXPECT_EQ(output.exit.code, 7);
+  EXPECT_EQ(ReportOf("bulk-1").failure(), "its command exited with status 7");
+  EXPECT_EQ(Shell("kill -USR2 $$").exit.signal, SIGUSR2);
+}
+
+TEST_F(CommandTest, InputOtherDescriptorsAndSignalSettingsAreInherited) {
+  const std::string script =
+      R"(trap '' HUP; show='cat; cat <&7; ls /proc/self/fd; grep ^Sig[BI] /proc/self/status | cut -c1-8,18-'
+    echo in | $0 sh -c "$show" 7< /proc/version)";
+  const std::string bare = Run("/bin/sh -c", {script, "env"}).out;
+  EXPECT_THAT(bare, AllOf(HasSubstr("in\nLinux"), HasSubstr("SigIgn")));
+  EXPECT_EQ(
+      Run("/bin/sh -c", {script, SiblingProgram("gpuworker").string() + " --class bulk --"}).out,
+      bare);
+}
+
+TEST_F(CommandTest, AMissingOrUnrunnableProgramEndsAsInAShellAndTakesNoShare) {
+  EXPECT_EQ(Run("gpuworker --class bulk -- no-such-program").exit.code, 127);
+  EXPECT_THAT(Run("gpuworker --class bulk --", {"python train.py"}).err,
+              HasSubstr("a word of its own"));
+  EXPECT_EQ(Run("gpuworker --class bulk -- /proc/version").exit.code, 126);
+  EXPECT_THAT(Ask<v1::Report>("report").workers(), IsEmpty());
+}
+
+TEST_F(CommandTest, ItHasTheTerminalAndCtrlCReachesItOnce) {
+  int primary = -1;
+  int secondary = -1;
+  ASSERT_EQ(openpty(&primary, &secondary, nullptr, nullptr, nullptr), 0);
+  const UniqueFd terminal(primary);
+  const UniqueFd other_end(secondary);
+  // A session's leader that opens a terminal gets it as its own.
+  Program& worker = Start(
+      "/bin/sh -c",
+      {R"(exec "$0" --class bulk -- sh -c "$1" 0<> "$2")", SiblingProgram("gpuworker"),
+       R"(trap 'echo interrupted' INT; read line < /dev/tty; echo "got $line"; sleep 60; sleep 1; exit 3)",
+       ttyname(secondary)});
+  ASSERT_EQ(write(primary, "hello\n", 6), 6);
+  ASSERT_TRUE(Eventually([&] {
+    return worker.Said("got hello") && Descendants({worker.pid()}).size() == 2 &&
+           Descendants({worker.pid()})[1].command == "sleep";
+  })) << worker.Log();
+  ASSERT_EQ(write(primary, "\x03", 1), 1);
+  const Output output = worker.Finish();
+  EXPECT_EQ(output.out, "got hello\ninterrupted\n");
+  EXPECT_EQ(output.exit.code, 3);
+}
+
+TEST_F(CommandTest, SignalsArePassedOnAndAStopLetsItCleanUp) {
+  Program& worker = StartShell("",
+                               "trap 'echo poked' USR1; trap 'echo saved; exit 0' TERM; echo "
+                               "ready; while sleep 0.05; do :; done");
+  worker.Signal(SIGUSR1);
+  ASSERT_TRUE(Eventually([&] { return worker.Said("poked"); }));
+  EXPECT_THAT(Run("gpuctl stop job").out, HasSubstr("drained and stopped"));
+  EXPECT_TRUE(worker.Said("saved"));
+  EXPECT_TRUE(worker.Finish().exit.ok());
+}
+
+TEST_F(CommandTest, TheWorkerLastsAsLongAsWhatTheCommandLeavesAndAStopReachesThat) {
+  Program& worker = StartShell("", "setsid sleep 100 & echo ready");
+  ASSERT_TRUE(Eventually(
+      [&] { return worker.Log().find("what it has left: sleep") != std::string::npos; }));
+  const pid_t left = StatusOf("job").job_pid();
+  EXPECT_TRUE(Exists(left));
+  EXPECT_TRUE(worker.Stop().exit.ok());
+  EXPECT_FALSE(Exists(left));
+}
+
+TEST_F(CommandTest, OneThatIgnoresTheStopIsKilledAfterItsGraceWithItsChildren) {
+  Program& worker = StartShell("--grace 200ms", "trap '' TERM; sleep 100 & echo ready; wait");
+  EXPECT_THAT(Run("gpuctl stop job").out, HasSubstr("did not stop within the --grace"));
+  EXPECT_EQ(worker.Finish().exit.signal, SIGKILL);
+}
+
+TEST_F(CommandTest, ADurationEndsItAsASuccess) {
+  EXPECT_TRUE(Run("gpuworker --class bulk --duration 100ms -- sleep 100").exit.ok());
+}
+
+TEST_F(CommandTest, OnTheHostBulkHasTheIdleClass) {
+  EXPECT_THAT(Shell("chrt -p $$").out, HasSubstr("SCHED_IDLE"));
+}
+
+TEST_F(CommandTest, RequiredProtectionKeepsItFromStartingUnderAPolicyWithNone) {
+  EXPECT_EQ(Run("gpuworker --class realtime --require-protection -- echo ran").out, "ran\n");
+  Run("gpuctl policy set mps");
+  for (const std::string job : {"-- echo ran", "--jobs 1"}) {
+    const Output output = Run("gpuworker --class realtime --require-protection " + job);
+    EXPECT_EQ(output.exit.code, 1);
+    EXPECT_THAT(output.out, IsEmpty());
+    EXPECT_THAT(output.err, HasSubstr("the mps policy keeps no SMs free"));
+  }
+}
+
+}  // namespace
+}  // namespace gpulane::testing

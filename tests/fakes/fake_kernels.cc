@@ -1,0 +1,120 @@
+// The part of a stand-in for libcuda.so.1 that has memory, and the CPU's version of each kernel.
+
+#include <cstring>
+#include <fstream>
+
+#include "common/abi/clock.h"
+#include "tests/fakes/fake_client.h"
+#include "worker/workloads/arithmetic.h"
+#include "worker/workloads/cuda/kernels.h"
+
+namespace fakes = gpulane::fakes;
+namespace cuda = gpulane::cuda;
+using fakes::GpuNowNs;
+
+uint64_t fakes::GpuNowNs() {
+  const int64_t now_ns = NowNs();
+  return now_ns + now_ns / 10'000 + 1'700'000'000 * kSecond;
+}
+
+void fakes::Trace(const std::string& line) {
+  if (IsOn(kTrace)) std::ofstream(WorldFile(kTrace), std::ios::app) << line + "\n";
+}
+
+namespace {
+
+void Run(const cuda::ReadClocks& clocks, uint64_t) {
+  *clocks.reading = {*clocks.host_now, GpuNowNs()};
+}
+
+void Stamp(const cuda::JobStamps& stamps, uint64_t started_ns) {
+  if (stamps.start != nullptr) stamps.start->first = started_ns;
+  if (stamps.end != nullptr) stamps.end->second = GpuNowNs();
+}
+
+void Run(const cuda::MoveBytes& move, uint64_t) {
+  const uint64_t started_ns = GpuNowNs();
+  std::memcpy(move.to, move.from, move.bytes);
+  Stamp(move.stamps, started_ns);
+}
+
+void Run(const cuda::FillPattern& fill, uint64_t) {
+  for (uint64_t i = 0; i < fill.count; ++i) fill.words[i] = gpulane::PatternWord(i);
+}
+
+void Run(const cuda::RunFma& fma, uint64_t threads) {
+  const uint64_t started_ns = GpuNowNs();
+  const uint32_t iterations = fma.iterations + (fakes::IsOn(fakes::kMiscompute) ? 1 : 0);
+  for (uint64_t i = 0; i < threads; ++i) {
+    fma.results[i] =
+        gpulane::FmaChain(fma.resume ? fma.results[i] : gpulane::PatternValue(i), iterations);
+  }
+  Stamp(fma.stamps, started_ns);
+}
+
+template <typename Arguments>
+CUfunc_st Kernel() {
+  return {Arguments::kKernel, [](const void* arguments, uint64_t threads, int) -> fakes::Step {
+            return [copy = *static_cast<const Arguments*>(arguments), threads] {
+              Run(copy, threads);
+              return true;
+            };
+          }};
+}
+
+fakes::Step BindNote(const void* arguments, uint64_t, int priority) {
+  const int sms = fakes::GreenSms() > 0 ? fakes::GreenSms() : fakes::ThisClient().sms;
+  return [note = *static_cast<const fakes::Note*>(arguments), sms, priority,
+          until_ns = int64_t{0}]() mutable {
+    if (until_ns == 0) until_ns = gpulane::NowNs() + note.ns;
+    if (gpulane::NowNs() < until_ns) return false;
+    fakes::Trace(note.label + (" " + std::to_string(sms)) + " " + std::to_string(priority));
+    return true;
+  };
+}
+
+}  // namespace
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  *module = nullptr;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  static std::array kernels = {Kernel<cuda::ReadClocks>(), Kernel<cuda::MoveBytes>(),
+                               Kernel<cuda::FillPattern>(), Kernel<cuda::RunFma>(),
+                               CUfunc_st{fakes::Note::kKernel, BindNote}};
+  for (CUfunc_st& kernel : kernels) {
+    *function = &kernel;
+    if (std::strcmp(kernel.name, name) == 0) return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned) {
+  return posix_memalign(pointer, 4096, bytes) == 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  void* pointer = nullptr;
+  const CUresult result = cuMemHostAlloc(&pointer, bytes, 0);
+  *address = reinterpret_cast<CUdeviceptr>(pointer);
+  return result;
+}
+
+CUresult cuMemFreeHost(void* pointer) {
+  std::free(pointer);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(reinterpret_cast<void*>(address)); }
+
+CUresult cuMemHostRegister(void*, size_t, unsigned) { return CUDA_SUCCESS; }
+CUresult cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned) {
+  *address = reinterpret_cast<CUdeviceptr>(pointer);
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,93 @@
+"""Starts and stops the processes of the GPU checks that are written in Python."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+LIB = Path(shutil.which("gpuworker") or "gpuworker").resolve().parent.parent / "lib"
+os.environ["PYTHONPATH"] = os.pathsep.join([str(LIB / "python"), os.environ.get("PYTHONPATH", "")])
+# So that being stopped unwinds, and stops what has been started.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(what)
+        time.sleep(0.05)
+
+
+class Process:
+    """Runs until its `with` block ends. Its output goes to files, so that it never waits for us."""
+
+    def __init__(self, command, **variables):
+        self.command = [str(word) for word in command]
+        self._out, self._err = tempfile.TemporaryFile(), tempfile.TemporaryFile()
+        self.popen = subprocess.Popen(
+            self.command,
+            stdin=subprocess.PIPE,
+            stdout=self._out,
+            stderr=self._err,
+            env={**os.environ, **variables},
+        )
+
+    def lines(self):
+        return os.pread(self._out.fileno(), 1 << 26, 0).decode().split("\n")[:-1]
+
+    def log(self):
+        return os.pread(self._err.fileno(), 1 << 26, 0).decode(errors="replace")
+
+    def await_lines(self, count):
+        wait_for(lambda: len(self.lines()) >= count or self.popen.poll() is not None, self.command)
+        assert len(self.lines()) >= count, f"{self.command} ended early: {self.log()[-1500:]}"
+        return self.lines()
+
+    def finish(self):
+        self.popen.stdin.close()
+        assert self.popen.wait(180) == 0, f"{self.command}: {self.popen.returncode}: {self.log()[-1500:]}"
+        return self.lines()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.popen.stdin.close()
+        self.popen.terminate()
+        self.popen.wait(60)
+        self._out.close()
+        self._err.close()
+
+
+def ask(*command):
+    return json.loads(subprocess.check_output(["gpuctl", "--format", "json", *command]))
+
+
+def named(answer, name):
+    return next((worker for worker in reversed(answer["workers"]) if worker["name"] == name), None)
+
+
+@contextlib.contextmanager
+def coordinator(*options):
+    with tempfile.TemporaryDirectory() as directory:
+        os.environ["GPULANE_ADDRESS"] = f"unix:{directory}/socket"
+        command = ["gpucoordinator", "--device", "0", "--state-dir", directory, *options]
+        with Process(command) as process:
+            wait_for(lambda: "ready at" in process.log() or process.popen.poll(), command)
+            assert process.popen.poll() is None, process.log()
+            yield process
+
+
+def worker(name, options, command=(), **variables):
+    """Returns once it has joined."""
+    words = ["gpuworker", "--name", name, *options.split(), *(["--", *command] if command else [])]
+    process = Process(words, **variables)
+    wait_for(lambda: f"{name} on " in process.log() or process.popen.poll() is not None, words)
+    return process

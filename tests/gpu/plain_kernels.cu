@@ -1,0 +1,44 @@
+#include "tests/gpu/plain_kernels.h"
+#include "worker/runtime/cuda/stamps.h"
+
+namespace gpulane::testing {
+namespace {
+
+__device__ void Spin(uint32_t ns) {
+  const uint64_t until_ns = cuda::GpuNowNs() + ns;
+  while (cuda::GpuNowNs() < until_ns) {
+  }
+}
+
+__global__ void Nothing(PlainArguments /*arguments*/) {}
+
+__global__ void Append(PlainArguments arguments) {
+  Spin(arguments.spin_ns);
+  arguments.words[0] = arguments.words[0] * 10 + arguments.value;
+}
+
+__global__ void MarkSm(PlainArguments arguments) {
+  uint32_t sm = 0;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+  arguments.words[sm] = 1;
+  Spin(arguments.spin_ns);
+}
+
+__global__ void Meet(PlainArguments arguments) {
+  if (threadIdx.x != 0) return;
+  atomicInc(arguments.words, UINT32_MAX);
+  const uint64_t until_ns = cuda::GpuNowNs() + arguments.spin_ns;
+  while (*static_cast<volatile uint32_t*>(arguments.words) < gridDim.x) {
+    if (cuda::GpuNowNs() > until_ns) return;
+  }
+  atomicInc(arguments.words + 1, UINT32_MAX);
+}
+
+}  // namespace
+
+const void* AddressOf(PlainKernel kernel) {
+  void (*const kernels[])(PlainArguments) = {Nothing, Append, MarkSm, Meet};
+  return reinterpret_cast<const void*>(kernels[static_cast<int>(kernel)]);
+}
+
+}  // namespace gpulane::testing

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace gpulane::testing {
+
+// Every kernel of plain_kernels.cu takes one of these.
+struct PlainArguments {
+  uint32_t* words = nullptr;
+  uint32_t value = 0;
+  uint32_t spin_ns = 0;
+};
+
+enum class PlainKernel {
+  kNothing,
+  kAppend,  // Spins, then appends `value` to words[0] as a digit, so that the result shows the
+            // order.
+  kMarkSm,  // Sets the word with its SM's number.
+  kMeet,    // Each block waits, for `spin_ns` at most, until all have come; words[1] counts those
+            // that saw it.
+};
+
+// For cudaLaunchKernel.
+const void* AddressOf(PlainKernel kernel);
+
+}  // namespace gpulane::testing

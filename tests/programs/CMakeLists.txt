@@ -1,0 +1,14 @@
+# Users' programs, for the fake driver. Tests find them on PATH, with the fakes.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+set(CMAKE_INSTALL_RPATH ${PROJECT_BINARY_DIR}/lib)
+
+gpulane_program(scripted SOURCES scripted.cc LINKS gpulane_cuda_headers)
+gpulane_program(scripted-linked SOURCES scripted.cc LINKS gpulane_cuda_headers fake_cuda)
+target_link_options(scripted-linked PRIVATE LINKER:--no-as-needed)
+target_compile_definitions(scripted-linked PRIVATE LINKED)
+gpulane_program(marking SOURCES marking.cc marking.c LINKS gpulane gpulane_cuda_headers fake_cuda)
+
+add_library(neighbour SHARED neighbour.cc)
+target_link_libraries(neighbour PRIVATE gpulane_options gpulane_cuda_headers)
+add_dependencies(fakes scripted scripted-linked marking neighbour)
