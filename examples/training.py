@@ -18,4 +18,6 @@ for step in range(200):
         optimizer.step()
     if step % 50 == 49:
         times = job.wait()
-        print(f"loss {loss.item():.4f}; a step takes {(times.end_ns - times.start_ns) / 1e6:.1f} ms")
+        print(
+            f"loss {loss.item():.4f}; a step takes {(times.end_ns - times.start_ns) / 1e6:.1f} ms"
+        )

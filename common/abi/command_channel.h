@@ -51,6 +51,9 @@ class SharedText {
   std::array<std::atomic<char>, kSize> bytes_;
 };
 
+// What a member's problem keeps from holding in it. As gpulane.v1.Member.Part.
+enum class Part : uint32_t { kLibrary, kPool, kMps };
+
 // Written by whoever holds its lock.
 struct alignas(64) Member {
   std::atomic<bool> in_use;
@@ -63,7 +66,8 @@ struct alignas(64) Member {
   std::atomic<uint64_t> held_lanes;
   std::atomic<int64_t> span_ns;     // Bulk: the longest time between two waits.
   std::atomic<int64_t> stalled_ns;  // For how long its work in flight has made no progress.
-  SharedText<252> problem;          // Reads on from "process N ".
+  std::atomic<Part> problem_part;
+  SharedText<248> problem;  // Reads on from "process N ".
 
   // The supervisor takes these by exchanging them for 0.
   alignas(64) std::atomic<uint64_t> launches;

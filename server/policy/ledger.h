@@ -53,7 +53,7 @@ struct Claim {
   double duty = 0;
   // MPS applies a memory limit to each process.
   uint32_t processes = 1;
-  // Whether a command without the preload library uses libgpulane.
+  // Whether a command without the preload library marks its jobs.
   bool linked = false;
   // Whether the last plan had it use the gate.
   bool gating_kernels = false;

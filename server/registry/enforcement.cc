@@ -56,9 +56,13 @@ void DescribeEnforcement(const Worker& command, v1::WorkerStatus& status) {
     status.add_device_pids(pid);
     if (Unattached(command, member)) mps = fmt::format("process {} is not an MPS client", pid);
     if (Escaped(command, member))
-      preload = fmt::format("the preload library did not take hold in process {}", pid);
-    if (member.report && !member.report->problem().empty())
-      pool = fmt::format("process {} {}", pid, member.report->problem());
+      pool = preload = fmt::format("the preload library did not take hold in process {}", pid);
+    if (!member.report || member.report->problem().empty()) continue;
+    const v1::Member::Part part = member.report->problem_part();
+    (part == v1::Member::POOL  ? pool
+     : part == v1::Member::MPS ? mps
+                               : preload) =
+        fmt::format("process {} {}", pid, member.report->problem());
   }
   const std::string library = command.claim.linked || host ? "" : preload;
   const auto judge = [&](bool applies, const std::string& part, const std::string& failure) {
@@ -71,7 +75,7 @@ void DescribeEnforcement(const Worker& command, v1::WorkerStatus& status) {
   judge(grant.memory_bytes() > 0, "memory limit", mps);
   judge(grant.low_priority(), "low priority", mps);
   judge(grant.reserved_sms() > 0, "reservation", mps);
-  judge(grant.pool(), "pool", preload.empty() ? pool : preload);
+  judge(grant.pool(), "pool", pool);
   judge(grant.stream_priority() < 0, "stream priority", library);
   const bool gated = grant.gate_kernels() || grant.gate_copies() || !command.claim.can_use_gate();
   if (host) {
@@ -81,7 +85,7 @@ void DescribeEnforcement(const Worker& command, v1::WorkerStatus& status) {
   judge(gated, preload.empty() || !command.claim.linked ? "gate" : "gate around marked jobs",
         library);
   judge(gated && !command.claim.realtime, "cut copies", preload);
-  judge(true, "measuring", library);
+  judge(true, "measuring", command.supervisor.Alive() ? library : "its gpuworker has ended");
 }
 
 }  // namespace gpulane

@@ -205,9 +205,10 @@ bool Tenancy::Learn(Worker& worker, const v1::SyncRequest& report, int64_t now_n
     claim.duty = std::clamp(measured.duty(), 0.0, 1.0);
     changed = true;
   }
-  // Where the preload library has nothing to follow, only libgpulane makes a process a member.
+  // Where the preload library has nothing to follow, the gate is used only around marked jobs.
   const bool followed = claim.job.preload() && worker.orders.grant().cpus().empty();
-  if (!claim.linked && !followed && !report.members().empty()) claim.linked = changed = true;
+  if (!claim.linked && !followed && std::ranges::any_of(report.members(), &v1::Member::marks_jobs))
+    claim.linked = changed = true;
   return changed;
 }
 
@@ -289,6 +290,8 @@ std::vector<std::string> Tenancy::WhyUnprotected(const Worker& worker) const {
   std::vector<std::string> causes =
       worker.claim.realtime ? NotInForce(Count::kThoseRunning) : ProcessLapses(worker);
   const v1::Grant& grant = worker.orders.grant();
+  const auto own = [&](const std::string& lapse) { return lapse.starts_with(worker.name() + " "); };
+  if (!worker.claim.realtime) std::ranges::copy_if(plan_.lapses, std::back_inserter(causes), own);
   if (policy_.partition == Policy::Partition::kNone && !policy_.gate) {
     causes.push_back(fmt::format("the {} policy keeps no SMs free and has no gate", policy_.name));
   } else if (worker.claim.realtime && grant.reserved_sms() == 0 && !grant.gate_kernels()) {

@@ -21,7 +21,7 @@ TEST_F(CommandStopTest, EveryWayOfEndingWaitsForTheWork) {
   const std::vector<std::pair<std::string, ExitStatus>> endings = {
       {"", {}},
       {"_exit=4", {.code = 4}},
-      {"raise=2 sleep=5000", {.signal = SIGINT}},
+      {"raise=2 say=changed", {.signal = SIGINT}},
       {"reset-term raise=15 sleep=5000", {.signal = SIGTERM}},
       {"raise=11", {.signal = SIGSEGV}}};
   for (const auto& [ending, expected] : endings) {
@@ -33,6 +33,22 @@ TEST_F(CommandStopTest, EveryWayOfEndingWaitsForTheWork) {
     EXPECT_THAT(Trace(), ElementsAre("k 124 0")) << ending;
   }
   EXPECT_FALSE(Terminated());
+}
+
+TEST_F(CommandStopTest, OtherThreadsBeginNoWorkThatTheEndWouldCutOff) {
+  for (const std::string ending : {"", "_exit=0", "raise=6"}) {
+    Switch(fakes::kTrace, true);
+    Run("gpuworker --class bulk --name job -- scripted proc open length=30 thread sleep=200 " +
+        ending);
+    EXPECT_EQ(ReportOf("job").launches(), Trace().size()) << ending;
+  }
+}
+
+TEST_F(CommandStopTest, ACrashDuringLongWorkHasMpsEndThat) {
+  EXPECT_EQ(
+      Run("gpuworker --class bulk -- scripted proc open length=100000 launch raise=6").exit.signal,
+      SIGABRT);
+  EXPECT_TRUE(Terminated());
 }
 
 TEST_F(CommandStopTest, AStopDrainsAChildOfAShell) {

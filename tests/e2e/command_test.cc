@@ -69,8 +69,7 @@ TEST_F(CommandTest, ItHasTheTerminalAndCtrlCReachesItOnce) {
        ttyname(secondary)});
   ASSERT_EQ(write(primary, "hello\n", 6), 6);
   ASSERT_TRUE(Eventually([&] {
-    return worker.Said("got hello") && Descendants({worker.pid()}).size() == 2 &&
-           Descendants({worker.pid()})[1].command == "sleep";
+    return std::ranges::count(Descendants({worker.pid()}), "sleep", &ProcessInfo::command) > 0;
   })) << worker.Log();
   ASSERT_EQ(write(primary, "\x03", 1), 1);
   const Output output = worker.Finish();
@@ -87,6 +86,17 @@ TEST_F(CommandTest, SignalsArePassedOnAndAStopLetsItCleanUp) {
   EXPECT_THAT(Run("gpuctl stop job").out, HasSubstr("drained and stopped"));
   EXPECT_TRUE(worker.Said("saved"));
   EXPECT_TRUE(worker.Finish().exit.ok());
+}
+
+TEST_F(CommandTest, ASignalToTheWholeGroupIsNotRepeated) {
+  Program& worker = Start("gpuworker --class bulk -- python3 -uc", {R"(
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+print("ready")
+print(signal.sigtimedwait({signal.SIGTERM}, 60).si_signo, signal.sigtimedwait({signal.SIGTERM}, 1)))"});
+  ASSERT_TRUE(Eventually([&] { return worker.Said("ready"); }));
+  killpg(worker.pid(), SIGTERM);
+  EXPECT_EQ(worker.Finish().out, "ready\n15 None\n");
 }
 
 TEST_F(CommandTest, TheWorkerLastsAsLongAsWhatTheCommandLeavesAndAStopReachesThat) {

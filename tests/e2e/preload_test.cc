@@ -15,7 +15,7 @@ class PreloadTest : public FakeGpus {
 
   PreloadTest() {
     Switch(fakes::kTrace, true);
-    StartCoordinator("--device 0 --gate-lease 60s --bulk-min-share 0");
+    StartCoordinator("--device 0 --gate-lease 1s --bulk-min-share 0");
   }
 
   // The trace's lines that begin so.
@@ -54,7 +54,7 @@ TEST_P(RouteTest, RealtimeHoldsTheGateUntilItsWorkEndsThoughItNeverWaitsForIt) {
       "train",
       "--class bulk -- scripted proc open label=b say=ready await=go launch say=launched sync");
   Program& realtime = StartCommand(
-      "job", "--class realtime -- " + Scripted() +
+      "job", "--class realtime --gate on -- " + Scripted() +
                  " open say=ready await=begin label=r length=1500 launch say=launched await=never");
   Settled(2);
   Switch("begin", true);

@@ -52,7 +52,9 @@ class Process:
 
     def finish(self):
         self.popen.stdin.close()
-        assert self.popen.wait(180) == 0, f"{self.command}: {self.popen.returncode}: {self.log()[-1500:]}"
+        assert (
+            self.popen.wait(180) == 0
+        ), f"{self.command}: {self.popen.returncode}: {self.log()[-1500:]}"
         return self.lines()
 
     def __enter__(self):

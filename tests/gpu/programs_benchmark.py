@@ -20,8 +20,20 @@ ROWS = {
     "alone-isolated": ("resnet", {}, "", None, ["--policy", "isolated"]),
     "resnet-transformer": ("resnet", {}, "", "transformer", []),
     "resnet-resnet": ("resnet", {}, "", "resnet", []),
-    "announced-transformer": ("resnet", {"announce": True}, "--notice on", "transformer", ["--headroom", "0"]),
-    "announced-resnet": ("resnet", {"announce": True}, "--notice on", "resnet", ["--headroom", "0"]),
+    "announced-transformer": (
+        "resnet",
+        {"announce": True},
+        "--notice on",
+        "transformer",
+        ["--headroom", "0"],
+    ),
+    "announced-resnet": (
+        "resnet",
+        {"announce": True},
+        "--notice on",
+        "resnet",
+        ["--headroom", "0"],
+    ),
     "small-transformer": ("small", {}, "", "transformer", []),
     "decode-50": ("decoder", {"busy": 0.5}, "", "transformer", []),
     "decode-95": ("decoder", {"busy": 0.95}, "--reserve 64sm", "transformer", []),
@@ -103,7 +115,10 @@ def measure_program(model, asked, options, bulk, settings, jobs):
     asked = dict(asked)
     pause, alone = serving_alone(model, jobs)[asked.pop("busy", None)]
     asked |= pause
-    with coordinator(*settings), worker("realtime", f"--class realtime {options}", serve(model)) as server:
+    with (
+        coordinator(*settings),
+        worker("realtime", f"--class realtime {options}", serve(model)) as server,
+    ):
         if bulk is None:
             return alone, summary(request(server, jobs=jobs, **asked)), None, {}
         with worker("bulk", "--class bulk", train(bulk)) as trainer:

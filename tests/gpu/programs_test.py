@@ -53,7 +53,9 @@ class ProgramsTest(unittest.TestCase):
                 print(f"{kind:8} {name:10} {seen:6} launches seen, {counted:6} counted by CUPTI")
                 for one, other in zip(found["results"], expected["results"], strict=True):
                     exact = isinstance(one, int)
-                    self.assertTrue(math.isclose(one, other, rel_tol=0 if exact else 2e-3), (found, expected))
+                    self.assertTrue(
+                        math.isclose(one, other, rel_tol=0 if exact else 2e-3), (found, expected)
+                    )
                 self.assertEqual(seen, counted)
                 self.assertNotIn("'s process", process.log())
                 if kind == "bulk" and "sms" in found:

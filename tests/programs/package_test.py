@@ -27,7 +27,9 @@ class PackageTest(unittest.TestCase):
     def test_it_knows_whether_it_is_protected(self):
         self.assertEqual(gpulane.is_protected(), "GPULANE_CHANNEL" in os.environ)
         if not gpulane.is_protected():
-            self.assertRaisesRegex(gpulane.UnprotectedError, "gpuworker", gpulane.require_protection)
+            self.assertRaisesRegex(
+                gpulane.UnprotectedError, "gpuworker", gpulane.require_protection
+            )
 
     def test_mistakes_name_the_remedy(self):
         self.assertRaisesRegex(TypeError, "monotonic_ns", gpulane.announce, time.monotonic())

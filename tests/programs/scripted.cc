@@ -180,6 +180,15 @@ void Act(const std::string& action, const std::string& value) {
            Synchronize();
          }
        }},
+      {"thread",
+       [] {
+         CUcontext context = nullptr;
+         Check(DRIVER(cuCtxGetCurrent)(&context));
+         std::thread([context] {
+           Check(DRIVER(cuCtxSetCurrent)(context));
+           for (;; Sleep(20)) Launch();
+         }).detach();
+       }},
       {"ignore-term", [] { std::signal(SIGTERM, SIG_IGN); }},
       {"reset-term", [] { Say(std::signal(SIGTERM, SIG_DFL) == SIG_DFL ? "default" : "changed"); }},
       {"raise", [&] { raise(number); }},

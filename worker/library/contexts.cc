@@ -62,7 +62,8 @@ Context* Contexts::Current() {
   CheckAttachment(membership_);
   if (!KeepsToPool(handle)) {
     membership_.ReportProblem(
-        "works in a context of its own making, which no pool can confine; use the reserve policy");
+        "works in a context of its own making, which no pool can confine; use the reserve policy",
+        abi::Part::kPool);
   }
   try {
     const RelaxedCapture relaxed;
@@ -105,7 +106,7 @@ void CheckAttachment(Membership& membership) {
     const cuda::Device device = cuda::Device::Only(channel.gpu_uuid.Get());
     membership.self().mps = device.UnderMps();
     if (channel.mps && !device.UnderMps())
-      membership.ReportProblem("is not attached to our MPS server");
+      membership.ReportProblem("is not attached to our MPS server", abi::Part::kMps);
     if (channel.pool_sms == 0 || !Preloaded()) membership.self().sms = device.Sms();
   } catch (const JobError&) {
     membership.ReportProblem(

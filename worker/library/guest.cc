@@ -19,6 +19,10 @@ constexpr int64_t kBusyNapNs = 20 * kMicrosecond;
 constexpr int64_t kAlertNapNs = 100 * kMicrosecond;
 constexpr int64_t kRestingNapNs = kMillisecond;
 constexpr int64_t kAlertForNs = 2 * kSecond;
+// Progress within a stream cannot be seen, so work in flight renews the lease for this long.
+constexpr int64_t kLongestSilentHoldNs = 5 * kSecond;
+// Long enough for an exit that does not wait for the thread.
+constexpr int64_t kHoldBackNs = 2 * kSecond;
 
 std::atomic<Guest*> the_guest = nullptr;
 std::atomic<bool> making = false;
@@ -67,9 +71,12 @@ void DieOf(int signal) {
 // Handlers run in reverse, so one that is added after the driver's runs while the driver still
 // works.
 void LeaveAtExit() {
-  std::atexit([] {
-    if (Guest* guest = Guest::IfWorking()) guest->Leave(guest->LongestLeaveNs() + kSecond);
-  });
+  const auto leave = [] {
+    if (Guest* guest = Guest::IfWorking())
+      guest->Leave(Guest::Ending::kExit, guest->LongestLeaveNs() + kSecond);
+  };
+  std::atexit(leave);
+  std::at_quick_exit(leave);
 }
 
 }  // namespace
@@ -103,11 +110,12 @@ void Guest::StartThread() {
 
 void Guest::Run() {
   prctl(PR_SET_TIMERSLACK, 1);
-  const abi::Member& self = membership.self();
-  while (self.leaving_since_ns == 0) Nap(Round(NowNs()));
+  while (ending() == Ending::kNone) Nap(Round(NowNs()));
   if (membership.self().mps) {
     Detach([this] { Drain(); });
-    while (!drained_ && NowNs() < self.leaving_since_ns + LongestLeaveNs()) {
+    // A context cannot be waited for while one of its streams is being captured; the streams can.
+    const int64_t deadline_ns = NowNs() + LongestLeaveNs();
+    while ((!drained_ || watcher_busy_) && NowNs() < deadline_ns) {
       Nap(std::min(Round(NowNs()), kAlertNapNs));
     }
   }
@@ -116,7 +124,7 @@ void Guest::Run() {
   hold.Release(NowNs());
   membership.self().leaving_since_ns = 0;
   left_ = true;
-  if (dying()) DieOf(fatal_signal_);
+  if (fatal_signal_ != 0) DieOf(fatal_signal_);
 }
 
 int64_t Guest::Round(int64_t now_ns) {
@@ -128,14 +136,19 @@ int64_t Guest::Round(int64_t now_ns) {
   Watcher::Seen seen;
   if (Watcher* watcher = watcher_) seen = watcher->Tend(now_ns);
   const bool busy = jobs.Tend() || seen.busy;
-  const int64_t next_ns = hold.Tend(NowNs(), seen.progress);
+  watcher_busy_ = seen.busy;
+  if (!busy || seen.progress) progressed_ns_ = now_ns;
+  const bool renew =
+      now_ns - renewed_ns_ > kMillisecond && busy && now_ns - progressed_ns_ < kLongestSilentHoldNs;
+  if (renew) renewed_ns_ = now_ns;
+  const int64_t next_ns = hold.Tend(NowNs(), renew);
   // Without MPS, a reading would take the GPU from the realtime worker that has closed the gate.
   if (!membership.bulk() || abi::Passes(membership.place().lane().word())) {
     for (Context* context : all) context->clock().Tend(now_ns);
   }
 
-  if (!seen.busy || seen.progress) progressed_ns_ = now_ns;
-  membership.self().stalled_ns.store(now_ns - progressed_ns_, std::memory_order_relaxed);
+  membership.self().stalled_ns.store(seen.busy ? now_ns - progressed_ns_ : 0,
+                                     std::memory_order_relaxed);
   if (busy || seen.progress || next_ns - now_ns < kAlertForNs) active_ns_ = now_ns;
   if (!membership.channel().realtime) return kRestingNapNs;
   const int64_t nap_ns = now_ns - active_ns_ < kAlertForNs ? kAlertNapNs : kRestingNapNs;
@@ -152,13 +165,13 @@ void Guest::WatchLane(int64_t now_ns) {
   }
   if (!watchdog_)
     watchdog_.emplace(membership.place(), channel.bulk_minimum_share, channel.grace_ns, now_ns);
-  watchdog_->Tick(now_ns, membership.self().leaving_since_ns != 0);
+  watchdog_->Tick(now_ns, ending() != Ending::kNone);
 }
 
 void Guest::Drain() {
   Watcher* watcher = watcher_;
   for (bool again = true; again;) {
-    again = dying() && watcher != nullptr && watcher->Launching();
+    again = watcher != nullptr && watcher->Launching();
     for (const Context* context : contexts.All()) {
       const RelaxedCapture relaxed;
       cuda::Api().cuCtxSetCurrent(context->handle());
@@ -170,15 +183,30 @@ void Guest::Drain() {
 
 int64_t Guest::LongestLeaveNs() const { return membership.channel().grace_ns + 20 * kSecond; }
 
-bool Guest::Leave(int64_t patience_ns, int signal) {
+void Guest::Leave(Ending ending, int64_t patience_ns, int signal) {
   int none = 0;
   fatal_signal_.compare_exchange_strong(none, signal);
   int64_t staying = 0;
   if (!left_) membership.self().leaving_since_ns.compare_exchange_strong(staying, NowNs());
+  ending_thread_ = pthread_self();
+  if (ending_ != Ending::kDeath) ending_ = ending;
   const int64_t deadline_ns = NowNs() + patience_ns;
   while (!left_ && NowNs() < deadline_ns) Nap(kAlertNapNs);
-  if (left_ && dying()) DieOf(fatal_signal_);
-  return left_;
+  if (left_ && fatal_signal_ != 0) DieOf(fatal_signal_);
+}
+
+void Guest::Hasten(int64_t patience_ns) {
+  const int64_t sooner_ns = std::max<int64_t>(membership.channel().grace_ns - patience_ns, 0);
+  if (!left_) membership.self().leaving_since_ns = std::max<int64_t>(NowNs() - sooner_ns, 1);
+}
+
+bool Guest::HoldBack() const {
+  if (ending() == Ending::kNone) return false;
+  // An exit handler may be waiting for this thread, so after an exit it goes on in the end.
+  const bool other = ending_thread_ != pthread_self() && membership.self().mps;
+  const int64_t until_ns = NowNs() + (other ? kHoldBackNs : 0);
+  while (ending() == Ending::kDeath || NowNs() < until_ns) Nap(kRestingNapNs);
+  return true;
 }
 
 void Guest::Forget(CUcontext handle) {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "common/abi/clock.h"
 #include "worker/library/jobs.h"
 #include "worker/runtime/lane_watchdog.h"
 
@@ -54,12 +55,20 @@ class Guest {
     if (Watcher* watcher = watcher_) watcher->Forget(stream);
   }
 
+  enum class Ending {
+    kNone,
+    kExit,   // Exit handlers are still to run, and may launch or wait for other threads.
+    kDeath,  // No more of the program's code needs to run.
+  };
   // The process is about to end, which is safe under MPS only with no work in flight. Waits for
-  // that, and returns whether it came within `patience_ns`. With a `signal`, the process is then
-  // killed by it whether or not the caller has waited. Async-signal-safe.
-  bool Leave(int64_t patience_ns, int signal = 0);
-  // Whether that is under way for a signal, so that no more work should begin.
-  bool dying() const { return fatal_signal_.load(std::memory_order_relaxed) != 0; }
+  // that, for `patience_ns` at most. With a `signal`, the process is then killed by it whether or
+  // not the caller has waited. Async-signal-safe.
+  void Leave(Ending ending, int64_t patience_ns, int signal = 0);
+  // For a process that cannot wait long: has gpuworker give up on its work after `patience_ns`.
+  void Hasten(int64_t patience_ns);
+  Ending ending() const { return ending_.load(); }
+  // Keeps this thread from beginning more work, if the process is ending. Returns whether it is.
+  bool HoldBack() const;
   // Longer than gpuworker lets a process take before it has MPS end the work.
   int64_t LongestLeaveNs() const;
 
@@ -74,6 +83,8 @@ class Guest {
 
   std::atomic<bool> working_ = false;
   std::atomic<Watcher*> watcher_ = nullptr;
+  std::atomic<Ending> ending_ = Ending::kNone;
+  std::atomic<pthread_t> ending_thread_ = 0;
   std::atomic<int> fatal_signal_ = 0;
   std::atomic<bool> drained_ = false;
   std::atomic<bool> left_ = false;
@@ -81,8 +92,10 @@ class Guest {
 
   std::mutex round_;
   // The thread's own.
+  bool watcher_busy_ = false;
   int64_t active_ns_ = 0;
-  int64_t progressed_ns_ = 0;
+  int64_t progressed_ns_ = NowNs();
+  int64_t renewed_ns_ = 0;
   std::optional<LaneWatchdog> watchdog_;
 };
 

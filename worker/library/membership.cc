@@ -97,9 +97,11 @@ void Membership::Push(abi::JobRecord record) {
   channel_->rings[number_].Push(record);
 }
 
-void Membership::ReportProblem(std::string_view problem) {
+void Membership::ReportProblem(std::string_view problem, abi::Part part) {
   const std::scoped_lock lock(mutex_);
-  if (self().problem.Get().empty()) self().problem.Set(problem);
+  if (!self().problem.Get().empty()) return;
+  self().problem_part = part;
+  self().problem.Set(problem);
 }
 
 }  // namespace gpulane

@@ -33,7 +33,7 @@ class Membership {
   // Fills in its index.
   void Push(abi::JobRecord record);
   // Only the first is kept. It reads on from "process N ".
-  void ReportProblem(std::string_view problem);
+  void ReportProblem(std::string_view problem, abi::Part part = abi::Part::kLibrary);
 
  private:
   std::string Join(const std::string& address);

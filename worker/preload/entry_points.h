@@ -71,15 +71,15 @@
   STREAM(cuMemDiscardBatchAsync, Enqueue, 4)                  \
   STREAM(cuMemFreeAsync, Enqueue, 1)                          \
   STREAM(cuMemMapArrayAsync, Enqueue, 2)                      \
-  STREAM(cuMemPrefetchAsync, Enqueue, 3)                      \
-  STREAM(cuMemPrefetchAsync_v2, Enqueue, 4)                   \
-  STREAM(cuMemPrefetchBatchAsync, Enqueue, 7)                 \
-  STREAM(cuMemsetD8Async, Enqueue, 3)                         \
-  STREAM(cuMemsetD16Async, Enqueue, 3)                        \
-  STREAM(cuMemsetD32Async, Enqueue, 3)                        \
-  STREAM(cuMemsetD2D8Async, Enqueue, 5)                       \
-  STREAM(cuMemsetD2D16Async, Enqueue, 5)                      \
-  STREAM(cuMemsetD2D32Async, Enqueue, 5)                      \
+  STREAM(cuMemPrefetchAsync, Copy, 3)                         \
+  STREAM(cuMemPrefetchAsync_v2, Copy, 4)                      \
+  STREAM(cuMemPrefetchBatchAsync, Copy, 7)                    \
+  STREAM(cuMemsetD8Async, Copy, 3)                            \
+  STREAM(cuMemsetD16Async, Copy, 3)                           \
+  STREAM(cuMemsetD32Async, Copy, 3)                           \
+  STREAM(cuMemsetD2D8Async, Copy, 5)                          \
+  STREAM(cuMemsetD2D16Async, Copy, 5)                         \
+  STREAM(cuMemsetD2D32Async, Copy, 5)                         \
   STREAM(cuSignalExternalSemaphoresAsync, Enqueue, 3)         \
   STREAM(cuWaitExternalSemaphoresAsync, Enqueue, 3)           \
   STREAM(cuStreamAddCallback, Enqueue, 0)                     \
@@ -124,12 +124,12 @@
   IMPLIED(cuMemcpyAtoH_v2, Copy)                              \
   IMPLIED(cuMemcpyDtoA_v2, Copy)                              \
   IMPLIED(cuMemcpyHtoA_v2, Copy)                              \
-  IMPLIED(cuMemsetD8_v2, Enqueue)                             \
-  IMPLIED(cuMemsetD16_v2, Enqueue)                            \
-  IMPLIED(cuMemsetD32_v2, Enqueue)                            \
-  IMPLIED(cuMemsetD2D8_v2, Enqueue)                           \
-  IMPLIED(cuMemsetD2D16_v2, Enqueue)                          \
-  IMPLIED(cuMemsetD2D32_v2, Enqueue)
+  IMPLIED(cuMemsetD8_v2, Copy)                                \
+  IMPLIED(cuMemsetD16_v2, Copy)                               \
+  IMPLIED(cuMemsetD32_v2, Copy)                               \
+  IMPLIED(cuMemsetD2D8_v2, Copy)                              \
+  IMPLIED(cuMemsetD2D16_v2, Copy)                             \
+  IMPLIED(cuMemsetD2D32_v2, Copy)
 
 namespace gpulane::preload {
 
@@ -173,6 +173,8 @@ GPULANE_ENTRY_POINTS(GPULANE_DECLARE_HANDLER, GPULANE_DECLARE_HANDLER, GPULANE_D
 // Whether this process belongs to a worker, and has a driver that gpulane can use. If not, calls
 // pass straight through.
 bool Active();
+// After a fatal signal, keeps this thread from running any more of the program.
+void StopIfDying();
 // Whether this thread is inside one of these functions. Async-signal-safe.
 bool InsideDriver();
 // The program has been given a function to launch with that is not one of these.

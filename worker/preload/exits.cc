@@ -19,9 +19,10 @@ constexpr std::array kRequests = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGPIPE,
 constexpr std::array kCrashes = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 
 // The interrupted thread may hold a lock that the wait needs. So after this long it runs on, up to
-// its next launch; one that has crashed cannot, and dies.
-constexpr int64_t kRequestPatienceNs = 250 * kMillisecond;
+// its next call of the driver. One that has crashed cannot, and has MPS end its work.
+constexpr int64_t kRequestPatienceNs = 5 * kSecond;
 constexpr int64_t kCrashPatienceNs = 3 * kSecond;
+constexpr int64_t kTerminationNs = 5 * kSecond;
 
 std::atomic<bool> guarding = false;
 
@@ -42,13 +43,18 @@ bool Guarded(int signal) {
   return guarding && (IsCrash(signal) || std::ranges::count(kRequests, signal) > 0);
 }
 
+void LeaveInHaste(Guest& guest) {
+  guest.Hasten(kCrashPatienceNs);
+  guest.Leave(Guest::Ending::kDeath, kCrashPatienceNs + kTerminationNs);
+}
+
 void OnFatalSignal(int signal) {
   const int error = errno;
   Guest* guest = Guest::IfWorking();
   if (guest != nullptr && !IsCrash(signal)) {
-    guest->Leave(InsideDriver() ? 0 : kRequestPatienceNs, signal);
+    guest->Leave(Guest::Ending::kDeath, InsideDriver() ? 0 : kRequestPatienceNs, signal);
   } else {
-    if (guest != nullptr) guest->Leave(kCrashPatienceNs);
+    if (guest != nullptr) LeaveInHaste(*guest);
     const struct sigaction standard = {};
     RealSigaction(signal, &standard, nullptr);
     raise(signal);
@@ -66,9 +72,20 @@ void Guard(int signal) {
 }
 
 [[noreturn]] void ExitNow(int status) {
-  if (Guest* guest = Guest::IfWorking())
-    guest->Leave(InsideDriver() ? kCrashPatienceNs : guest->LongestLeaveNs());
+  Guest* guest = Guest::IfWorking();
+  if (guest != nullptr && InsideDriver()) {
+    LeaveInHaste(*guest);
+  } else if (guest != nullptr) {
+    guest->Leave(Guest::Ending::kDeath, guest->LongestLeaveNs());
+  }
   while (true) syscall(SYS_exit_group, status);
+}
+
+sighandler_t SetHandler(std::atomic<void*>& next, const char* name, int signal,
+                        sighandler_t handler) {
+  const sighandler_t old = Next<sighandler_t(int, sighandler_t)>(next, name)(signal, handler);
+  if (Guarded(signal)) Guard(signal);
+  return old == OnFatalSignal ? SIG_DFL : old;
 }
 
 }  // namespace
@@ -97,10 +114,13 @@ int sigaction(int number, const struct sigaction* action, struct sigaction* old)
 
 sighandler_t signal(int number, sighandler_t handler) noexcept {
   static std::atomic<void*> next = nullptr;
-  const sighandler_t old =
-      preload::Next<sighandler_t(int, sighandler_t)>(next, "signal")(number, handler);
-  if (preload::Guarded(number)) preload::Guard(number);
-  return old == preload::OnFatalSignal ? SIG_DFL : old;
+  return preload::SetHandler(next, "signal", number, handler);
+}
+
+// What `signal` becomes in strict ISO C.
+sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept {
+  static std::atomic<void*> next = nullptr;
+  return preload::SetHandler(next, "__sysv_signal", number, handler);
 }
 
 void _exit(int status) { preload::ExitNow(status); }

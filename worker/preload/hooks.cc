@@ -49,6 +49,11 @@ bool Active() {
   return usable;
 }
 
+void StopIfDying() {
+  const Guest& guest = Guest::Get();
+  if (guest.ending() == Guest::Ending::kDeath) guest.HoldBack();
+}
+
 void NoteUnknownEntryPoint(const char* name) { unknown_entry_point = strdup(name); }
 
 CUresult RefuseIfUnprotected() {

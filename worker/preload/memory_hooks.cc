@@ -22,6 +22,18 @@ std::optional<uint64_t> Allowance() {
 
 bool Fits(uint64_t bytes) { return bytes <= Allowance().value_or(bytes); }
 
+// Of the device's current pool, if `pool` is null.
+uint64_t CachedBytes(CUmemoryPool pool) {
+  const cuda::DriverApi& api = cuda::Api();
+  if (api.cuDeviceGetMemPool == nullptr) return 0;
+  if (pool == nullptr) api.cuDeviceGetMemPool(&pool, 0);
+  cuuint64_t reserved = 0;
+  cuuint64_t used = 0;
+  api.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+  api.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+  return reserved - std::min(used, reserved);
+}
+
 }  // namespace
 
 int Allocate(Call& call) {
@@ -33,7 +45,13 @@ int AllocatePitched(Call& call) {
 }
 
 int AllocateOnStream(Call& call) {
-  return Fits(call.arguments[1]) ? Enqueue(call) : CUDA_ERROR_OUT_OF_MEMORY;
+  const OnStream on(call);
+  const uint64_t bytes = call.arguments[1];
+  if (Capturing(on.stream()) || Fits(bytes)) return call.Forward();
+  // What its memory pool has cached takes nothing more from the device.
+  auto* pool = call.stream_argument == 3 ? call.Get<CUmemoryPool>(2) : nullptr;
+  return Fits(bytes - std::min(bytes, CachedBytes(pool))) ? call.Forward()
+                                                          : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 // Some frameworks take a part of whatever they are told is free.

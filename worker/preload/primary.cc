@@ -33,7 +33,7 @@ void Primary::Open(CUcontext context) {
   } catch (const JobError& error) {
     failed_ = true;
     if (channel.pool_sms > 0)
-      membership_.ReportProblem(std::string("has no pool: ") + error.what());
+      membership_.ReportProblem(std::string("has no pool: ") + error.what(), abi::Part::kPool);
   }
   retained_ = primary_.has_value();
   cuda::Api().cuCtxSetCurrent(before);

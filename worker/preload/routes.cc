@@ -72,6 +72,7 @@ DriverFunction Target(Route route, size_t position) {
   if (std::exchange(inside, true)) return call.Forward();
   const int result = entry.handler == Init || Active() ? entry.handler(call) : call.Forward();
   inside = false;
+  StopIfDying();
   return result;
 }
 
@@ -161,9 +162,16 @@ void* __wrap_dlsym(void* handle, const char* name) { return RealDlsym(handle, na
 // it where to. RTLD_DEFAULT and RTLD_NEXT find this library's exports by the ordinary rules.
 [[gnu::used, gnu::visibility("hidden")]] Dlsym gpulane_choose_dlsym(void* handle,
                                                                     const char* name) {
-  const bool ours = handle != RTLD_NEXT && handle != RTLD_DEFAULT && name != nullptr &&
-                    name[0] == 'c' && name[1] == 'u' && PositionOf(name) < kCount;
-  return ours ? LookUp : FindDlsym();
+  if (handle == RTLD_NEXT || name == nullptr || name[0] != 'c' || name[1] != 'u' ||
+      PositionOf(name) == kCount) {
+    return FindDlsym();
+  }
+  if (handle != RTLD_DEFAULT) return LookUp;
+  // A program that asks whether the driver is loaded must not find this library in its place.
+  const bool loaded =
+      InDriver(PositionOf(name), RTLD_NOLOAD) != nullptr || RealDlsym(RTLD_NEXT, name) != nullptr;
+  return loaded ? FindDlsym()
+                : [](void* /*handle*/, const char* absent) { return RealDlsym(RTLD_NEXT, absent); };
 }
 
 #define GPULANE_EXPORT(name)                                                \

@@ -52,10 +52,12 @@ Traffic::Passage::Passage(Traffic& traffic, CUstream stream, const Work& work) :
   Context* context = Capturing(stream) ? nullptr : guest.contexts.Current();
   if (context == nullptr) return;
   guest.BeginWork();
+  // Counted first, so that a drain either waits for this launch or is seen by it.
   ++traffic.begun_;
-  if (guest.dying()) {
-    ++traffic.returned_;
-    while (true) pause();
+  if (guest.ending() != Guest::Ending::kNone) {
+    --traffic.begun_;
+    late_ = guest.HoldBack();
+    ++traffic.begun_;
   }
   if (!work.copy) guest.membership.self().launches.fetch_add(1, std::memory_order_relaxed);
 
@@ -86,6 +88,7 @@ Traffic::Passage::~Passage() {
   if (sample_end != nullptr) Api().cuEventRecord(sample_end, track_->stream);
   if (sample_end == nullptr) track_->context->GiveBack(sample_start_);
   if (track_->tail != nullptr) Api().cuEventRecord(track_->tail.get(), track_->stream);
+  if (late_) Api().cuStreamSynchronize(track_->stream);
   const std::scoped_lock lock(traffic_.mutex_);
   if (sample_end != nullptr)
     traffic_.samples_.push_back({track_->context, sample_, sample_start_, sample_end});
@@ -135,7 +138,8 @@ bool Traffic::AskStreams() {
     const std::scoped_lock lock(mutex_);
     if (!bursts_.open()) return false;
     for (Track& track : tracks_) {
-      if (track.last != 0 && (captures_.empty() || track.tail != nullptr))
+      if (track.last != 0 &&
+          (captures_.empty() || track.tail != nullptr || guest_.ending() != Guest::Ending::kNone))
         asked.emplace_back(&track, track.last);
     }
   }

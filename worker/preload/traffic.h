@@ -38,6 +38,7 @@ class Traffic : public Guest::Watcher {
    private:
     Traffic& traffic_;
     Track* track_ = nullptr;  // Null if the work goes into a graph, or cannot be followed.
+    bool late_ = false;       // The process is exiting, and nobody else will wait for this work.
     uint64_t sample_ = 0;
     CUevent sample_start_ = nullptr;
   };

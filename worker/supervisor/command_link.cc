@@ -132,6 +132,9 @@ void CommandLink::Describe(v1::SyncRequest& state) const {
     described.set_sms(member.sms);
     described.set_mps(member.mps);
     described.set_problem(Printable(member.problem.Get()));
+    described.set_problem_part(
+        static_cast<v1::Member::Part>(static_cast<uint32_t>(member.problem_part.load()) % 3));
+    described.set_marks_jobs(channel_->marks_jobs);
     stalled_seconds = std::max(stalled_seconds, member.stalled_ns / kSecond);
     if (described.sms() == 0) continue;
     measured.set_mps(described.mps() && (measured.sms() == 0 || measured.mps()));

@@ -91,9 +91,15 @@ absl::StatusOr<CommandProcess> CommandProcess::Start(const Setup& setup,
                   error == ENOENT ? "; check the interpreter in its first line" : "");
   }
   ASSIGN_OR_RETURN(Process process, Process::Open(pid));
-  CommandProcess command(std::move(process));
+  CommandProcess command(std::move(process), setup.witness);
   if (const std::optional<ProcessInfo> info = DescribeProcess(pid)) command.heads_ = {*info};
   return command;
+}
+
+std::vector<ProcessInfo> CommandProcess::All() const {
+  std::vector<ProcessInfo> all = Descendants({getpid()});
+  std::erase_if(all, [&](const ProcessInfo& info) { return info.identity.pid == witness_; });
+  return all;
 }
 
 bool CommandProcess::Reap() {
@@ -113,7 +119,7 @@ bool CommandProcess::Reap() {
   // A grandchild can become a child with no sign of it.
   if (exit_ && (changed || NowNs() - listed_ns_ > kSecond)) {
     listed_ns_ = NowNs();
-    heads_ = Descendants({getpid()});
+    heads_ = All();
     std::erase_if(heads_, [](const ProcessInfo& info) { return info.parent != getpid(); });
   }
   return true;

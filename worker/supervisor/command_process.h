@@ -20,6 +20,7 @@ class CommandProcess {
     uint64_t memory_bytes = 0;  // A limit on host memory; 0 for none.
     // Keeps the terminal's signals from reaching it, at the price of /dev/tty and job control.
     bool own_session = false;
+    pid_t witness = 0;  // A child that is not the command's.
   };
 
   // Looks for the program as a shell would. NotFound if there is none.
@@ -33,13 +34,16 @@ class CommandProcess {
   int64_t exited_ns() const { return exited_ns_; }
   // The command or, after it, the children that it has left.
   const std::vector<ProcessInfo>& heads() const { return heads_; }
+  std::vector<ProcessInfo> All() const;
   // Becomes readable when the command has ended; negative after that.
   int fd() const { return exit_ ? -1 : command_.fd(); }
 
  private:
-  explicit CommandProcess(Process command) : command_(std::move(command)) {}
+  CommandProcess(Process command, pid_t witness)
+      : command_(std::move(command)), witness_(witness) {}
 
   Process command_;
+  pid_t witness_;
   std::optional<ExitStatus> exit_;
   std::vector<ProcessInfo> heads_;
   int64_t exited_ns_ = 0;

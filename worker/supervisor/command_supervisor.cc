@@ -86,7 +86,8 @@ absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
   ASSIGN_OR_RETURN(command_, CommandProcess::Start({.launch = {options_.command, environment},
                                                     .placement = spec.placement,
                                                     .memory_bytes = spec.host_memory_bytes,
-                                                    .own_session = own_session_},
+                                                    .own_session = own_session_,
+                                                    .witness = witness_.pid()},
                                                    signals_));
   return absl::OkStatus();
 }
@@ -103,10 +104,14 @@ void CommandSupervisor::TakeSignals() {
     if (!command_) continue;
     // The terminal's signals are for every process. The rest are the command's to pass on.
     const bool for_all = number == SIGINT || signal->from_terminal;
-    const std::vector<ProcessInfo> processes =
-        for_all ? Descendants({getpid()}) : command_->heads();
-    const bool delivered = signal->from_terminal && !own_session_ && number == signal->number;
-    if (!delivered) Send(number, processes);
+    const std::vector<ProcessInfo> processes = for_all ? command_->All() : command_->heads();
+    const bool delivered = !own_session_ && number == signal->number &&
+                           (signal->from_terminal || witness_.HasHad(number));
+    std::vector<ProcessInfo> missed = delivered ? command_->heads() : processes;
+    if (delivered)
+      std::erase_if(
+          missed, [](const ProcessInfo& info) { return getpgid(info.identity.pid) == getpgrp(); });
+    Send(number, missed);
     if (!stops) continue;
     for (const ProcessInfo& info : processes) asked_.insert(info.identity.pid);
   }
@@ -182,7 +187,7 @@ void CommandSupervisor::Send(int signal, const std::vector<ProcessInfo>& process
 
 void CommandSupervisor::Evict() {
   evict_at_ns_ = NowNs() + options_.grace_ns;
-  const std::vector<ProcessInfo> processes = Descendants({getpid()});
+  const std::vector<ProcessInfo> processes = command_->All();
   const auto client = [](const ProcessInfo& info) { return HasDriverLoaded(info.identity.pid); };
   // Killing an MPS client that has work in flight can hang the others.
   const absl::Status evicted =

@@ -7,6 +7,7 @@
 #include "worker/supervisor/clearance.h"
 #include "worker/supervisor/command_link.h"
 #include "worker/supervisor/command_process.h"
+#include "worker/supervisor/group_witness.h"
 
 namespace gpulane {
 
@@ -47,6 +48,7 @@ class CommandSupervisor {
   // With nothing inside it to make a signal safe, Ctrl-C must reach only this process.
   const bool own_session_;
 
+  GroupWitness witness_;
   std::optional<CommandProcess> command_;
   uint64_t generation_ = 0;
   int64_t measure_from_ns_ = 0;

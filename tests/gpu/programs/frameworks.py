@@ -9,7 +9,13 @@ def trained(wrap=lambda model: model, batches=None):
 
     torch.manual_seed(0)
     nn = torch.nn
-    layers = [nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Flatten(2), nn.Linear(900, 256)]
+    layers = [
+        nn.Conv2d(3, 64, 3),
+        nn.BatchNorm2d(64),
+        nn.ReLU(),
+        nn.Flatten(2),
+        nn.Linear(900, 256),
+    ]
     model = nn.Sequential(*layers, nn.TransformerEncoderLayer(256, 4, 512, 0.0, batch_first=True))
     optimizer = torch.optim.SGD(model.cuda().parameters(), lr=0.01)
     run = wrap(model)
@@ -46,7 +52,9 @@ def compiled():
     import torch
 
     torch.manual_seed(0)
-    function = torch.compile(lambda x: (x @ x).sin().softmax(-1).square().sum(), mode="reduce-overhead")
+    function = torch.compile(
+        lambda x: (x @ x).sin().softmax(-1).square().sum(), mode="reduce-overhead"
+    )
     return [function(torch.randn(256, 256, device="cuda")).item() for _ in range(5)]
 
 

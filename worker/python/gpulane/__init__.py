@@ -146,5 +146,5 @@ def _handle_of(stream: object) -> int:
         if isinstance(handle := getattr(stream, name, None), int):
             return handle
     raise TypeError(
-        f"{stream!r} is not a stream; pass a gpulane.Stream, one of PyTorch or CuPy, or gpulane.HOST"
+        f"{stream!r} is not a stream; pass a Stream, one of PyTorch or CuPy, or gpulane.HOST"
     )

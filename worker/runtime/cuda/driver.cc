@@ -43,7 +43,7 @@ DriverApi Load() {
   GPULANE_DRIVER_FUNCTIONS(GPULANE_RESOLVE)
 #define GPULANE_RESOLVE_IF_PRESENT(name) \
   api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, GPULANE_QUOTE(name)));
-  GPULANE_GREEN_CONTEXT_FUNCTIONS(GPULANE_RESOLVE_IF_PRESENT)
+  GPULANE_OPTIONAL_FUNCTIONS(GPULANE_RESOLVE_IF_PRESENT)
   return api;
 }
 

@@ -52,20 +52,22 @@ namespace gpulane::cuda {
   X(cuThreadExchangeStreamCaptureMode)
 
 // Older drivers lack these, and then they are null.
-#define GPULANE_GREEN_CONTEXT_FUNCTIONS(X) \
-  X(cuCtxFromGreenCtx)                     \
-  X(cuDevResourceGenerateDesc)             \
-  X(cuDevSmResourceSplitByCount)           \
-  X(cuDeviceGetDevResource)                \
-  X(cuGreenCtxCreate)                      \
-  X(cuGreenCtxDestroy)                     \
+#define GPULANE_OPTIONAL_FUNCTIONS(X) \
+  X(cuDeviceGetMemPool)               \
+  X(cuMemPoolGetAttribute)            \
+  X(cuCtxFromGreenCtx)                \
+  X(cuDevResourceGenerateDesc)        \
+  X(cuDevSmResourceSplitByCount)      \
+  X(cuDeviceGetDevResource)           \
+  X(cuGreenCtxCreate)                 \
+  X(cuGreenCtxDestroy)                \
   X(cuGreenCtxGetDevResource)
 
 struct DriverApi {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member.
 #define GPULANE_DECLARE(name) decltype(&::name) name = nullptr;
   GPULANE_DRIVER_FUNCTIONS(GPULANE_DECLARE)
-  GPULANE_GREEN_CONTEXT_FUNCTIONS(GPULANE_DECLARE)
+  GPULANE_OPTIONAL_FUNCTIONS(GPULANE_DECLARE)
 #undef GPULANE_DECLARE
 };
 
