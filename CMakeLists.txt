@@ -4,6 +4,8 @@ project(gpulane VERSION 0.1.0 LANGUAGES C CXX)
 option(GPULANE_TESTS "Build the tests" ON)
 option(GPULANE_CUDA "Build GPU support when nvcc is found" ON)
 option(GPULANE_WERROR "Treat compiler warnings as errors" OFF)
+option(GPULANE_SANITIZE "Build with ASan and UBSan" OFF)
+option(GPULANE_FUZZ "With GPULANE_SANITIZE and Clang: build the libFuzzer targets" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "gpulane runs on Linux only, as NVIDIA MPS does.")

@@ -1,7 +1,10 @@
 #include "client/connection.h"
 
+#include <grpc/support/log.h>
+
 #include "common/abi/clock.h"
 #include "common/rpc.h"
+#include "common/text.h"
 #include "gpulane/v1/coordinator.grpc.pb.h"
 
 namespace gpulane {
@@ -12,6 +15,22 @@ using Service = v1::Coordinator::Stub;
 constexpr int64_t kQueryTimeoutNs = 10 * kSecond;
 // Longer than the longest drain that a worker may ask for.
 constexpr int64_t kChangeTimeoutNs = 400 * kSecond;
+
+absl::Status CheckTcp(const Address& address, Service& service) {
+  gpr_set_log_function(
+      [](gpr_log_func_args* /*line*/) {});  // It would only say the same less plainly.
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() +
+                       std::chrono::nanoseconds(kQueryTimeoutNs));
+  v1::Policies ignored;
+  const grpc::Status status = service.GetPolicy(&context, {}, &ignored);
+  if (!absl::IsUnavailable(FromGrpc(status))) return absl::OkStatus();
+  return Unreachable(
+      "cannot reach a coordinator at {} ({}). Check that one runs there with --listen, that each "
+      "side's "
+      "--tls-ca signed the other's certificate, and that the coordinator's names this host",
+      address.ToString(), Printable(status.error_message()));
+}
 
 class StreamLease : public ExperimentLease {
  public:
@@ -45,8 +64,9 @@ struct Connection::Stub {
 
 absl::StatusOr<Connection> Connection::Open(const Address& address, int64_t patience_ns) {
   RETURN_IF_ERROR(AwaitCoordinator(address, patience_ns));
-  return Connection(address,
-                    std::make_shared<Stub>(Stub{v1::Coordinator::NewStub(OpenChannel(address))}));
+  auto stub = std::make_shared<Stub>(Stub{v1::Coordinator::NewStub(OpenChannel(address))});
+  if (address.tcp()) RETURN_IF_ERROR(CheckTcp(address, *stub->service));
+  return Connection(address, std::move(stub));
 }
 
 absl::StatusOr<v1::Status> Connection::GetStatus() const {
@@ -55,6 +75,10 @@ absl::StatusOr<v1::Status> Connection::GetStatus() const {
 
 absl::StatusOr<v1::Report> Connection::GetReport(const v1::GetReportRequest& request) const {
   return Call(*stub_->service, &Service::GetReport, request, kQueryTimeoutNs);
+}
+
+absl::StatusOr<v1::Events> Connection::GetEvents(const v1::GetEventsRequest& request) const {
+  return Call(*stub_->service, &Service::GetEvents, request, kQueryTimeoutNs);
 }
 
 absl::StatusOr<v1::Policies> Connection::GetPolicy() const {
@@ -72,8 +96,9 @@ absl::StatusOr<v1::Reservation> Connection::SetReservation(
   return Call(*stub_->service, &Service::SetReservation, request, kQueryTimeoutNs);
 }
 
-absl::StatusOr<v1::Stopped> Connection::StopWorker(const std::string& name) const {
+absl::StatusOr<v1::Stopped> Connection::StopWorker(const std::string& name, bool force) const {
   v1::StopWorkerRequest request;
+  request.set_force(force);
   request.set_name(name);
   return Call(*stub_->service, &Service::StopWorker, request, kChangeTimeoutNs);
 }

@@ -28,10 +28,11 @@ class Connection {
 
   absl::StatusOr<v1::Status> GetStatus() const;
   absl::StatusOr<v1::Report> GetReport(const v1::GetReportRequest& request) const;
+  absl::StatusOr<v1::Events> GetEvents(const v1::GetEventsRequest& request) const;
   absl::StatusOr<v1::Policies> GetPolicy() const;
   absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name) const;
   absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request) const;
-  absl::StatusOr<v1::Stopped> StopWorker(const std::string& name) const;
+  absl::StatusOr<v1::Stopped> StopWorker(const std::string& name, bool force) const;
   absl::StatusOr<v1::Stopped> Shutdown() const;
   std::unique_ptr<ExperimentLease> Experiment() const;
 

@@ -10,16 +10,19 @@ namespace {
 
 constexpr const char* kExamples = R"(  gpuctl status
   gpuctl report --format json
+  gpuctl events --since 1h
   gpuctl policy set reserve
+  gpuctl doctor
   gpuctl evaluate --help)";
 
-absl::Status Dispatch(const std::vector<Command>& commands, const std::string& address,
+absl::Status Dispatch(const std::vector<Command>& commands, const CommandLine& flags,
                       Format format) {
   const auto chosen =
       std::ranges::find_if(commands, [](const Command& command) { return command.flags.Chosen(); });
   if (chosen == commands.end()) return Invalid("name a command, such as status; see gpuctl --help");
   Invocation invocation{.format = format};
-  ASSIGN_OR_RETURN(invocation.address, Address::Parse(address));
+  ASSIGN_OR_RETURN(invocation.address,
+                   chosen->local ? Address::ParseSocket(flags.address()) : flags.ParseAddress());
   return chosen->run(invocation);
 }
 
@@ -37,6 +40,8 @@ int main(int argc, char** argv) {
   gpulane::AddQueries(flags, commands);
   gpulane::AddChanges(flags, commands);
   gpulane::AddEvaluate(flags, commands);
+  gpulane::AddDoctor(flags, commands);
+  flags.AddTls();
   if (const auto exit = flags.Parse(argc, argv)) return *exit;
-  return flags.Finish(gpulane::Dispatch(commands, flags.address(), format));
+  return flags.Finish(gpulane::Dispatch(commands, flags, format));
 }

@@ -5,6 +5,18 @@ target_compile_options(gpulane_options INTERFACE
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${GPULANE_WERROR}>:-Werror>)
 target_link_libraries(gpulane_options INTERFACE Threads::Threads)
 
+if(GPULANE_SANITIZE)
+  # A library inside a user's program cannot count on a sanitizer's runtime, so a GUEST target has
+  # UBSan alone, which traps. A target with NO_SANITIZERS has neither.
+  set(guest $<BOOL:$<TARGET_PROPERTY:GUEST>>)
+  set(whole $<NOT:$<OR:${guest},$<BOOL:$<TARGET_PROPERTY:NO_SANITIZERS>>>>)
+  target_compile_options(gpulane_options INTERFACE -g1
+    "$<${guest}:-fsanitize=undefined;-fno-sanitize=vptr;-fsanitize-undefined-trap-on-error>"
+    "$<${whole}:-fsanitize=address,undefined,float-cast-overflow;-fno-sanitize-recover=all>"
+    $<$<BOOL:${GPULANE_FUZZ}>:-fsanitize=fuzzer-no-link>)
+  target_link_options(gpulane_options INTERFACE "$<${whole}:-fsanitize=address,undefined>")
+endif()
+
 function(gpulane_library name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LINKS")
   add_library(${name} STATIC ${ARG_SOURCES})
@@ -17,15 +29,32 @@ function(gpulane_program name)
   target_link_libraries(${name} PRIVATE gpulane_options ${ARG_LINKS})
 endfunction()
 
+# The same static library, built as a GUEST.
+function(gpulane_guest_twin library)
+  if(NOT TARGET ${library}_twin)
+    get_target_property(sources ${library} SOURCES)
+    get_target_property(directory ${library} SOURCE_DIR)
+    list(TRANSFORM sources PREPEND ${directory}/ REGEX "^[^/]")
+    gpulane_library(${library}_twin SOURCES ${sources} LINKS gpulane_cuda_headers)
+    set_target_properties(${library}_twin PROPERTIES GUEST ON)
+  endif()
+endfunction()
+
 # A shared library that is loaded into users' programs. It exports only what `exports` lists, and
 # carries its own C++ runtime, so that a program may bring any other. It has a thread, and so is
 # never unloaded.
 function(gpulane_guest_library name exports)
   cmake_parse_arguments(PARSE_ARGV 2 ARG "" "" "SOURCES;LINKS")
   add_library(${name} SHARED ${ARG_SOURCES})
-  target_link_libraries(${name} PRIVATE gpulane_guest ${ARG_LINKS})
+  foreach(library gpulane_guest gpulane_runtime ${ARG_LINKS})
+    if(GPULANE_SANITIZE)
+      gpulane_guest_twin(${library})
+      string(APPEND library _twin)
+    endif()
+    target_link_libraries(${name} PRIVATE ${library})
+  endforeach()
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${exports} LINKER:-z,nodelete,-z,defs,-z,now)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-    INSTALL_RPATH "" LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${exports})
+    GUEST ON INSTALL_RPATH "" LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${exports})
 endfunction()

@@ -18,16 +18,58 @@ namespace {
 constexpr int64_t kLongestStartNs = 120 * kSecond;
 
 // Returns 0 or an error number.
-int TryConnect(const Address& address) {
+int Connect(const Address& address, UniqueFd& connection) {
   sockaddr_un name{.sun_family = AF_UNIX};
   address.socket.string().copy(name.sun_path, sizeof name.sun_path - 1);
-  const UniqueFd connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (connect(connection.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) != 0) return errno;
-  // The default path is predictable, and a worker runs with the variables that it is sent.
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return geteuid() == 0 || peer.uid == 0 || peer.uid == geteuid() ? 0 : EACCES;
+  connection = UniqueFd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return connect(connection.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0 ? 0
+                                                                                         : errno;
+}
+
+int TryConnect(const Address& address) {
+  UniqueFd connection;
+  return Connect(address, connection);
+}
+
+absl::StatusOr<std::string> ReadPem(const char* flag, const std::string& given,
+                                    const char* variable, std::string_view holds) {
+  const std::string path = given.empty() ? Variable(variable) : given;
+  if (path.empty()) {
+    return Invalid("TCP needs mutual TLS, and {} (or {}) is missing; on this node, use unix:PATH",
+                   flag, variable);
+  }
+  absl::StatusOr<std::string> pem = ReadFile(path, 1 << 20);
+  if (!pem.ok()) return Invalid("{}: {}", flag, Message(pem.status()));
+  if (pem->find(fmt::format("{}-----", holds)) != std::string::npos) return pem;
+  return Invalid("{}: {} holds no {} in PEM form; check that the files are not swapped", flag, path,
+                 holds);
+}
+
+absl::StatusOr<Address> ParseTcp(const std::string& text, const TlsFiles& paths) {
+  const size_t colon = text.rfind(':');
+  const auto port =
+      colon == std::string::npos ? std::nullopt : WholeText<uint16_t>(text.substr(colon + 1));
+  if (!port || *port == 0 || colon == 0 || text.find_first_of("/ ?#%") != std::string::npos) {
+    return Invalid("\"{}\" is not an address; write unix:PATH, or HOST:PORT", Printable(text));
+  }
+  Address address{.host_port = text};
+  ASSIGN_OR_RETURN(address.tls.certificate,
+                   ReadPem("--tls-cert", paths.certificate, "GPULANE_TLS_CERT", "CERTIFICATE"));
+  ASSIGN_OR_RETURN(address.tls.key,
+                   ReadPem("--tls-key", paths.key, "GPULANE_TLS_KEY", "PRIVATE KEY"));
+  ASSIGN_OR_RETURN(address.tls.authority,
+                   ReadPem("--tls-ca", paths.authority, "GPULANE_TLS_CA", "CERTIFICATE"));
+  return address;
+}
+
+std::string Chosen(const std::string& text) {
+  const std::string chosen = Trim(text.empty() ? Variable("GPULANE_ADDRESS") : text);
+  return chosen.empty() ? (RuntimeDirectory() / "coordinator.sock").string() : chosen;
+}
+
+bool NamesSocket(const std::string& text) {
+  return Fold(text).starts_with("unix:") ||
+         (text.find('/') != std::string::npos && text.find("://") == std::string::npos);
 }
 
 uid_t OwnerOf(std::filesystem::path path) {
@@ -38,17 +80,18 @@ uid_t OwnerOf(std::filesystem::path path) {
 
 }  // namespace
 
-absl::StatusOr<Address> Address::Parse(const std::string& text) {
-  std::string path = Trim(text.empty() ? Variable("GPULANE_ADDRESS") : text);
-  if (path.empty()) path = RuntimeDirectory() / "coordinator.sock";
-  if (Fold(path).starts_with("unix:")) {
-    path = Trim(path.substr(path.find(':') + 1));
-  } else if (path.find('/') == std::string::npos || path.find("://") != std::string::npos) {
+absl::StatusOr<Address> Address::Parse(const std::string& text, const TlsFiles& tls) {
+  return NamesSocket(Chosen(text)) ? ParseSocket(text) : ParseTcp(Chosen(text), tls);
+}
+
+absl::StatusOr<Address> Address::ParseSocket(const std::string& text) {
+  std::string path = Chosen(text);
+  if (!NamesSocket(path)) {
     return Invalid(
-        "the address \"{}\" is not a Unix socket, and this version has no TCP transport; write "
-        "unix:PATH (from another machine, forward the socket with ssh -L)",
+        "\"{}\" is not a socket; this runs on the coordinator's node, so write unix:PATH",
         Printable(path));
   }
+  if (Fold(path).starts_with("unix:")) path = Trim(path.substr(path.find(':') + 1));
   if (path.empty()) return Invalid("the address has no path; write it like unix:/tmp/gpulane.sock");
   Address address{std::filesystem::absolute(path).lexically_normal()};
   constexpr size_t kLongest = sizeof(sockaddr_un::sun_path) - 1;
@@ -60,6 +103,7 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
 }
 
 std::string Address::Target() const {
+  if (tcp()) return "dns:///" + host_port;
   std::string target = "unix:";
   for (const char c : socket.string()) {
     const bool plain = absl::ascii_isalnum(c) || c == '/' || c == '.' || c == '-' || c == '_';
@@ -71,6 +115,7 @@ std::string Address::Target() const {
 bool Address::Answers() const { return TryConnect(*this) == 0; }
 
 absl::Status AwaitCoordinator(const Address& address, int64_t patience_ns) {
+  if (address.tcp()) return absl::OkStatus();
   const int64_t patience_ends = NowNs() + patience_ns;
   int error = 0;
   WaitUntil(
@@ -83,14 +128,28 @@ absl::Status AwaitCoordinator(const Address& address, int64_t patience_ns) {
   if (error == 0) return absl::OkStatus();
   if (error == EACCES) {
     return Failed(
-        "{} belongs to uid {}, and this is uid {}; a coordinator and its MPS daemons serve one "
-        "user, so run this as that user",
+        "{} belongs to uid {}, and this is uid {}; run this as that user, or have the coordinator "
+        "started with --read-group or --multiuser",
         address.ToString(), OwnerOf(address.socket), geteuid());
   }
   return Unreachable(
       "no coordinator is listening at {}; start one with `gpucoordinator`, or name its address "
       "with --address or GPULANE_ADDRESS",
       address.ToString());
+}
+
+absl::StatusOr<UniqueFd> ConnectAsWorker(const Address& address) {
+  UniqueFd connection;
+  if (Connect(address, connection) != 0)
+    return Unreachable("the coordinator has gone away; see its log, and start it again");
+  ucred peer{.uid = static_cast<uid_t>(-1)};
+  socklen_t size = sizeof peer;
+  getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  if (peer.uid == 0 || peer.uid == geteuid()) return connection;
+  return Failed(
+      "the coordinator at {} runs as uid {}, and this is uid {}; MPS serves one user, so run this "
+      "as that user",
+      address.ToString(), peer.uid, geteuid());
 }
 
 }  // namespace gpulane

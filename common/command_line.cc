@@ -3,8 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "common/config_file.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/units.h"
 
 namespace gpulane {
 namespace {
@@ -82,7 +84,8 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
   SetExamples(*app_, examples);
   app_->set_version_flag("--version", fmt::format("{} {}", program, Version()),
                          "Print the version and exit");
-  AddText("--address", "unix:PATH", "The coordinator's socket (or set GPULANE_ADDRESS)", address_);
+  AddText("--address", "ADDRESS",
+          "The coordinator's: unix:PATH or HOST:PORT (or set GPULANE_ADDRESS)", address_);
   StartLog(program);
 }
 
@@ -101,7 +104,61 @@ std::optional<int> CommandLine::Parse(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return Finish(Invalid("{}; see {} --help", Printable(error.what()), app_->get_name()));
   }
+  if (const absl::Status read = config_ ? ReadConfig() : absl::OkStatus(); !read.ok())
+    return Finish(read);
   return std::nullopt;
+}
+
+void CommandLine::AddConfig() {
+  Add("--config", "FILE", "A TOML file with these flags' names, as in policy = \"pool\"",
+      [this](const std::string& path) {
+        config_ = path;
+        return absl::OkStatus();
+      });
+}
+
+void CommandLine::AddTls() {
+  const Flags flags = Group("Mutual TLS, for an address of the form HOST:PORT");
+  flags.AddText("--tls-cert", "FILE", "This side's certificate (or set GPULANE_TLS_CERT)",
+                tls_.certificate);
+  flags.AddText("--tls-key", "FILE", "Its private key (GPULANE_TLS_KEY)", tls_.key);
+  flags.AddText("--tls-ca", "FILE", "The authority that signed the other side's (GPULANE_TLS_CA)",
+                tls_.authority);
+}
+
+absl::Status CommandLine::ReadConfig() {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app_->get_options()) {
+    const std::string& name = option->get_single_name();
+    const bool action = name == "help" || name == "version" || name == "config" || name == "check";
+    if (!action && !option->get_group().empty()) names.push_back(name);
+  }
+  ASSIGN_OR_RETURN(const std::vector<Setting> settings, ReadConfigFile(*config_));
+  for (const auto& [name, value, line] : settings) {
+    const std::string place = fmt::format("{}, line {}", Printable(*config_), line);
+    if (std::ranges::count(names, name) == 0) {
+      return Invalid("{}: there is no setting \"{}\"; the nearest is \"{}\"", place,
+                     Printable(name), Nearest(name, names));
+    }
+    CLI::Option* option = app_->get_option("--" + name);
+    if (option->count() > 0) continue;
+    std::string text = value;
+    if (option->get_expected_min() == 0) {
+      const absl::StatusOr<size_t> choice =
+          ParseChoice(value, {"false", "true", "no", "yes", "off", "on", "0", "1"});
+      if (!choice.ok()) return Invalid("{}: {} must be true or false", place, name);
+      text = *choice % 2 == 1 ? "true" : "false";
+    } else if (!text.empty() &&
+               (option->get_type_name() == "FILE" || option->get_type_name() == "DIR")) {
+      text = std::filesystem::path(*config_).parent_path() / text;
+    }
+    try {
+      option->add_result(text)->run_callback();
+    } catch (const CLI::Error& error) {
+      return Invalid("{}: {}", place, std::string_view(error.what()).substr(2));
+    }
+  }
+  return absl::OkStatus();
 }
 
 int CommandLine::Finish(const absl::Status& status) const {

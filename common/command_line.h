@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/address.h"
 #include "common/status.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
@@ -70,12 +71,23 @@ class CommandLine : public Flags {
   // Prints the error, if it is one. Returns 0 (done), 1 (failed) or 2 (wrong usage).
   int Finish(const absl::Status& status) const;
 
+  // Adds --config, a TOML file with the other flags' names. A flag that is given wins over it.
+  void AddConfig();
+  // Adds the flags that a TCP address needs.
+  void AddTls();
+
+  absl::StatusOr<Address> ParseAddress() const { return Address::Parse(address_, tls_); }
+  const TlsFiles& tls() const { return tls_; }
   const std::string& address() const { return address_; }
   // What to say of words that are not flags.
   void AdviseOnExtras(const std::string& advice) { extras_advice_ = advice + "; "; }
 
  private:
+  absl::Status ReadConfig();
+
   std::unique_ptr<CLI::App> owned_app_;
+  std::optional<std::string> config_;
+  TlsFiles tls_;
   std::string address_;
   std::string extras_advice_;
 };

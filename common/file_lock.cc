@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "common/files.h"
 #include "common/wait.h"
 
 namespace gpulane {
@@ -31,6 +32,12 @@ absl::StatusOr<UniqueFd> LockFile(const std::filesystem::path& path) {
 bool IsLocked(const std::filesystem::path& path) {
   const UniqueFd file(open(path.c_str(), kOpenFlags));
   return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0;
+}
+
+absl::StatusOr<bool> HeldLock::Renew() {
+  if (!file_ || StillAt(file_, path_)) return false;
+  ASSIGN_OR_RETURN(file_, LockFile(path_));
+  return true;
 }
 
 }  // namespace gpulane

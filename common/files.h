@@ -21,14 +21,25 @@ std::filesystem::path DefaultStateDirectory();
 // Another gpulane program, beside the running one.
 std::filesystem::path SiblingProgram(std::string_view name);
 
-// Creates the directory for this user alone, or checks that an existing one is a real directory
-// that nobody else can write to.
-absl::Status MakePrivateDirectory(const std::filesystem::path& path);
+// Checks that a directory, if it exists, is a real one of this user's that nobody else can write
+// to, and that nobody else can replace one above it.
+absl::Status CheckPrivateDirectory(const std::filesystem::path& path);
+// The same, after creating it if need be. Others may pass through it only if it is `searchable`.
+absl::Status MakePrivateDirectory(const std::filesystem::path& path, bool searchable = false);
+
+// A whole regular file. Fails if it is larger than `most_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t most_bytes);
+// The same for one that must be `owner`'s, and not a link.
+absl::StatusOr<std::string> ReadOwnedFile(const std::filesystem::path& path, size_t most_bytes,
+                                          uid_t owner);
+
+// Whether `path` still names the file that is open.
+bool StillAt(const UniqueFd& file, const std::filesystem::path& path);
 
 // The last 64 KiB of a file; empty if it cannot be read.
 std::string ReadFileEnd(const std::filesystem::path& path);
 
-// Replaces a file in one step.
+// Replaces a file in one step. Only this user can read it.
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view content);
 
 // A nameless file in memory.

@@ -5,13 +5,14 @@
 namespace gpulane {
 
 absl::StatusOr<GateFile> GateFile::Open(const std::filesystem::path& path, bool create) {
-  UniqueFd file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | (create ? O_CREAT : 0), 0600));
+  UniqueFd file(open(path.c_str(), O_RDWR | O_CLOEXEC | (create ? O_CREAT | O_NOFOLLOW : 0), 0600));
   struct stat info = {};
   if (!file || fstat(file.get(), &info) != 0) {
     return Failed("cannot open the gate {}: {}{}", path.string(), ErrnoText(),
                   create ? "" : "; restart the coordinator, which makes it");
   }
-  if (info.st_uid != geteuid() || (info.st_mode & 0077) != 0) {
+  // Only root shares a gate, under --multiuser.
+  if (info.st_uid != 0 && (info.st_uid != geteuid() || (info.st_mode & 0077) != 0)) {
     return Failed("the gate {} is not private to uid {}; remove it", path.string(), geteuid());
   }
   const bool fresh = create && info.st_size == 0;

@@ -25,4 +25,10 @@ inline std::filesystem::path ChannelPath(const std::filesystem::path& gate, bool
   return fmt::format("{}.{}-{}", gate.string(), holder ? "realtime" : "bulk", slot);
 }
 
+// Where it leaves its last figures; see gpulane.v1.Parting.
+inline std::filesystem::path PartingPath(const std::filesystem::path& gate, bool holder,
+                                         uint32_t slot) {
+  return ChannelPath(gate, holder, slot).string() + ".last";
+}
+
 }  // namespace gpulane

@@ -44,8 +44,39 @@ void Histogram::Add(uint64_t ns) {
 }
 
 void Histogram::Merge(const Histogram& other) {
-  for (const Bucket& bucket : other.buckets_) AddToBucket(bucket);
+  // Most buckets exist already, so one pass adds to those, and the rest are merged in afterwards.
+  const size_t known = buckets_.size();
+  size_t place = 0;
+  for (const Bucket& bucket : other.buckets_) {
+    while (place < known && buckets_[place].index < bucket.index) ++place;
+    if (place < known && buckets_[place].index == bucket.index) {
+      buckets_[place].count += bucket.count;
+    } else {
+      buckets_.push_back(bucket);
+    }
+  }
+  std::ranges::inplace_merge(buckets_, buckets_.begin() + static_cast<ptrdiff_t>(known), {},
+                             &Bucket::index);
+  count_ += other.count_;
   max_ns_ = std::max(max_ns_, other.max_ns_);
+}
+
+Histogram Histogram::Since(const Histogram& earlier) const {
+  if (earlier.count_ == 0) return *this;
+  Histogram added;
+  added.buckets_.reserve(buckets_.size());
+  auto old = earlier.buckets_.begin();
+  for (Bucket bucket : buckets_) {
+    while (old != earlier.buckets_.end() && old->index < bucket.index) ++old;
+    if (old != earlier.buckets_.end() && old->index == bucket.index)
+      bucket.count -= std::min(old->count, bucket.count);
+    if (bucket.count == 0) continue;
+    added.buckets_.push_back(bucket);
+    added.count_ += bucket.count;
+    added.max_ns_ = std::min(MiddleOf(bucket.index), max_ns_);
+  }
+  if (max_ns_ > earlier.max_ns_) added.max_ns_ = max_ns_;
+  return added;
 }
 
 void Histogram::AddToBucket(const Bucket& addition) {

@@ -23,6 +23,8 @@ class Histogram {
 
   void Add(uint64_t ns);
   void Merge(const Histogram& other);
+  // What has been added since it was `earlier`. The maximum is then only as exact as a percentile.
+  Histogram Since(const Histogram& earlier) const;
 
   // The nearest-rank quantile of `per_mille` thousandths. Returns nothing when there are too few
   // samples for even one to lie above it.

@@ -64,6 +64,27 @@ void JobStats::Extend(const JobStats& later) {
   Merge(later);
 }
 
+JobStats JobStats::Since(const JobStats& earlier) const {
+  if (earlier.bursts && !bursts) return *this;
+  const auto added = [&](uint64_t JobStats::* count) {
+    return this->*count - std::min(earlier.*count, this->*count);
+  };
+  return {.span_ns = added(&JobStats::span_ns),
+          .dropped = added(&JobStats::dropped),
+          .unfinished = added(&JobStats::unfinished),
+          .deadline_misses = added(&JobStats::deadline_misses),
+          .longest_miss_streak = longest_miss_streak,
+          .lost_records = added(&JobStats::lost_records),
+          .clock_error_ns = clock_error_ns,
+          .queue_delay = queue_delay.Since(earlier.queue_delay),
+          .run_time = run_time.Since(earlier.run_time),
+          .latency = latency.Since(earlier.latency),
+          .gated_ns = added(&JobStats::gated_ns),
+          .expired_holds = added(&JobStats::expired_holds),
+          .bursts = bursts,
+          .launches = added(&JobStats::launches)};
+}
+
 void ToInterval(const JobStats& stats, v1::Interval& interval) {
   interval.set_span_ns(stats.span_ns);
   interval.set_dropped(stats.dropped);
@@ -82,6 +103,8 @@ void ToInterval(const JobStats& stats, v1::Interval& interval) {
 }
 
 absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
+  // Thirty years, which leaves room for sums.
+  if (interval.span_ns() > uint64_t{1} << 60) return Invalid("an interval is too long");
   JobStats stats{.span_ns = interval.span_ns(),
                  .dropped = interval.dropped(),
                  .unfinished = interval.unfinished(),

@@ -31,6 +31,10 @@ struct JobStats {
   void Merge(const JobStats& other);
   // Merges the same worker's next figures. Once a program marks its jobs, its bursts do not count.
   void Extend(const JobStats& later);
+  // What has come since it was `earlier`. The streak and the clock error stay those of the whole.
+  JobStats Since(const JobStats& earlier) const;
+  // The jobs that it accounts for, in one way or another.
+  uint64_t Accounted() const { return latency.count() + dropped + unfinished + lost_records; }
   bool empty() const { return *this == JobStats(); }
   bool operator==(const JobStats&) const = default;
 };

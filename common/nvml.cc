@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <vector>
 
 namespace gpulane {
@@ -25,6 +26,9 @@ struct Nvml {
   int (*find_device)(const char* uuid, void** device) = nullptr;
   int (*list_processes)(void* device, uint32_t* count, NvmlProcess* processes) = nullptr;
   int (*get_memory)(void* device, NvmlMemory* memory) = nullptr;
+  int (*get_compute_mode)(void* device, int* mode) = nullptr;
+  int (*get_mig_mode)(void* device, unsigned* current, unsigned* pending) = nullptr;
+  int (*get_driver_version)(char* version, unsigned length) = nullptr;
 };
 
 template <typename Function>
@@ -41,13 +45,21 @@ std::optional<Nvml> Load() {
       library != nullptr && Resolve(library, "nvmlInit_v2", init) &&
       Resolve(library, "nvmlDeviceGetHandleByUUID", nvml.find_device) &&
       Resolve(library, "nvmlDeviceGetComputeRunningProcesses_v3", nvml.list_processes) &&
-      Resolve(library, "nvmlDeviceGetMemoryInfo", nvml.get_memory);
+      Resolve(library, "nvmlDeviceGetMemoryInfo", nvml.get_memory) &&
+      Resolve(library, "nvmlDeviceGetComputeMode", nvml.get_compute_mode) &&
+      Resolve(library, "nvmlDeviceGetMigMode", nvml.get_mig_mode) &&
+      Resolve(library, "nvmlSystemGetDriverVersion", nvml.get_driver_version);
   if (!loaded || init() != 0) return std::nullopt;
   return nvml;
 }
 
-const Nvml* Open(const std::string& uuid, void*& device) {
+const std::optional<Nvml>& Loaded() {
   static const std::optional<Nvml> nvml = Load();
+  return nvml;
+}
+
+const Nvml* Open(const std::string& uuid, void*& device) {
+  const std::optional<Nvml>& nvml = Loaded();
   return nvml && nvml->find_device(uuid.c_str(), &device) == 0 ? &*nvml : nullptr;
 }
 
@@ -75,6 +87,25 @@ std::optional<uint64_t> FreeBytesOnGpu(const std::string& uuid) {
   NvmlMemory memory = {};
   if (nvml == nullptr || nvml->get_memory(device, &memory) != 0) return std::nullopt;
   return memory.free;
+}
+
+std::optional<GpuModes> ModesOfGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  int compute = 0;
+  if (nvml == nullptr || nvml->get_compute_mode(device, &compute) != 0) return std::nullopt;
+  unsigned mig = 0;
+  unsigned pending = 0;
+  // A GPU that has no MIG fails this.
+  return GpuModes{static_cast<GpuModes::Compute>(compute),
+                  nvml->get_mig_mode(device, &mig, &pending) == 0 && mig != 0};
+}
+
+std::optional<std::string> DriverVersion() {
+  std::array<char, 96> version{};
+  if (!Loaded() || Loaded()->get_driver_version(version.data(), version.size() - 1) != 0)
+    return std::nullopt;
+  return version.data();
 }
 
 }  // namespace gpulane

@@ -17,4 +17,14 @@ std::optional<std::map<pid_t, uint64_t>> ProcessesOnGpu(const std::string& uuid)
 
 std::optional<uint64_t> FreeBytesOnGpu(const std::string& uuid);
 
+struct GpuModes {
+  enum class Compute { kDefault, kExclusiveThread, kProhibited, kExclusiveProcess };
+  Compute compute = Compute::kDefault;
+  bool mig = false;
+};
+std::optional<GpuModes> ModesOfGpu(const std::string& uuid);
+
+// Such as "580.178.04".
+std::optional<std::string> DriverVersion();
+
 }  // namespace gpulane

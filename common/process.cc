@@ -1,7 +1,6 @@
 #include "common/process.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <map>
@@ -13,11 +12,8 @@
 namespace gpulane {
 
 std::optional<ProcessInfo> DescribeProcess(pid_t pid) {
-  const std::string directory = fmt::format("/proc/{}", pid);
-  struct stat owner = {};
-  if (stat(directory.c_str(), &owner) != 0) return std::nullopt;
   // "pid (command) state parent ...", where the command may hold any character.
-  const std::string line = ReadFileEnd(directory + "/stat");
+  const std::string line = ReadFileEnd(fmt::format("/proc/{}/stat", pid));
   const size_t open = line.find('(');
   const size_t close = line.rfind(')');
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
@@ -30,20 +26,32 @@ std::optional<ProcessInfo> DescribeProcess(pid_t pid) {
   static const std::string boot_id = Trim(ReadFileEnd("/proc/sys/kernel/random/boot_id"));
   return ProcessInfo{.identity = {pid, number(kStartTime), boot_id},
                      .parent = WholeText<pid_t>(fields[1]).value_or(0),
-                     .uid = owner.st_uid,
+
                      .command = Printable(line.substr(open + 1, close - open - 1)),
                      .handled_signals = number(kIgnored) | number(kCaught)};
 }
 
-std::vector<ProcessInfo> Descendants(std::vector<pid_t> roots) {
-  std::multimap<pid_t, ProcessInfo> by_parent;
+std::optional<uid_t> UserOf(pid_t pid) {
+  const std::string status = ReadFileEnd(fmt::format("/proc/{}/status", pid));
+  const size_t line = status.find("\nUid:");
+  if (line == std::string::npos) return std::nullopt;
+  return WholeText<uid_t>(Split(status.substr(line, 32), "\t").at(1));
+}
+
+std::vector<ProcessInfo> AllProcesses() {
+  std::vector<ProcessInfo> all;
   std::error_code ignored;
   for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end;
        entry.increment(ignored)) {
     const std::optional<pid_t> pid = WholeText<pid_t>(entry->path().filename().string());
-    if (const auto info = pid ? DescribeProcess(*pid) : std::nullopt)
-      by_parent.emplace(info->parent, *info);
+    if (const auto info = pid ? DescribeProcess(*pid) : std::nullopt) all.push_back(*info);
   }
+  return all;
+}
+
+std::vector<ProcessInfo> Descendants(std::vector<pid_t> roots) {
+  std::multimap<pid_t, ProcessInfo> by_parent;
+  for (const ProcessInfo& info : AllProcesses()) by_parent.emplace(info.parent, info);
   std::vector<ProcessInfo> found;
   for (size_t i = 0; i < roots.size(); ++i) {
     while (auto child = by_parent.extract(roots[i])) {
@@ -69,7 +77,9 @@ absl::StatusOr<Process> Process::Open(const ProcessIdentity& identity) {
   return process;
 }
 
-bool Process::WaitForExit(int64_t timeout_ns) const { return WaitReadable({fd()}, timeout_ns); }
+bool Process::WaitForExit(int64_t timeout_ns) const {
+  return !fd_ || WaitReadable({fd()}, timeout_ns);
+}
 
 void Process::Signal(int signal) const { syscall(SYS_pidfd_send_signal, fd(), signal, nullptr, 0); }
 

@@ -24,7 +24,6 @@ struct ProcessIdentity {
 struct ProcessInfo {
   ProcessIdentity identity;
   pid_t parent = 0;
-  uid_t uid = 0;
   std::string command;
   // Bit N - 1 is set if signal N is caught or ignored.
   uint64_t handled_signals = 0;
@@ -35,6 +34,12 @@ struct ProcessInfo {
 // Returns nothing if there is no such process, or only its zombie.
 std::optional<ProcessInfo> DescribeProcess(pid_t pid);
 
+// Its real uid, which the kernel goes by for signals.
+std::optional<uid_t> UserOf(pid_t pid);
+
+// Every process that this one can see.
+std::vector<ProcessInfo> AllProcesses();
+
 // The children of these processes, their children, and so on; parents come first.
 std::vector<ProcessInfo> Descendants(std::vector<pid_t> roots);
 
@@ -44,6 +49,9 @@ class Process {
   static absl::StatusOr<Process> Open(pid_t pid);
   // Fails unless that very process still exists.
   static absl::StatusOr<Process> Open(const ProcessIdentity& identity);
+
+  // Stands for one that has ended.
+  static Process Ended(pid_t pid) { return {pid, UniqueFd()}; }
 
   pid_t pid() const { return pid_; }
   // Becomes readable when the process has ended.

@@ -85,47 +85,48 @@ std::string TimesTable(const v1::Report& report) {
   return table.ToText();
 }
 
+std::vector<std::string> RemarksOn(const v1::WorkerReport& worker) {
+  std::vector<std::string> remarks;
+  const auto remark = [&](bool applies, const std::string& words) {
+    if (applies) remarks.push_back(words);
+  };
+  const bool bursts = worker.unit() == v1::BURST;
+  const bool any_work = worker.launches() + worker.jobs() > 0;
+  remark(worker.launches() > 0,
+         fmt::format("{} {}, {:.1f} a second", WithCommas(worker.launches()),
+                     worker.launches() == 1 ? "launch" : "launches", worker.launches_per_second()));
+  remark(bursts && !any_work,
+         "no GPU work has been seen; that takes the preload library, or marked jobs");
+  remark(bursts && any_work,
+         "its jobs are bursts, each from a launch on an idle process until it is idle again");
+  remark(worker.clock_error_us() > 0, fmt::format("GPU times are within {} of the host clock",
+                                                  FormatTime(worker.clock_error_us() * 1e3)));
+  remark(worker.stalled_seconds() > 0,
+         fmt::format("STALLED: none of its jobs in flight has finished for {:.0f} s",
+                     worker.stalled_seconds()));
+  remark(worker.unfinished() > 0, Counted(worker.unfinished(), "job") + " never finished");
+  remark(worker.expired_holds() > 0, Counted(worker.expired_holds(), "hold") +
+                                         " on its gate outlasted the lease, and ended early");
+  remark(worker.lost_records() > 0,
+         "the figures lack " + Counted(worker.lost_records(), "job") + ", whose records were lost");
+  for (const std::string& cause : worker.not_in_force())
+    remark(true, fmt::format("the policy was not always in force ({})", cause));
+  remark(!worker.delay_cause().empty(), worker.delay_cause());
+  remark(worker.restarts() > 0,
+         Counted(worker.restarts(), "restart") + " after a failure; see `gpuctl events`");
+  remark(!worker.failure().empty(), "failed: " + worker.failure());
+  return remarks;
+}
+
 std::string Remarks(const v1::Report& report) {
   std::string text;
+  if (report.more()) text += "Workers that ended earlier are left out; see --since and --worker.\n";
   if (std::ranges::any_of(report.workers(), [](auto& w) { return !w.latency().has_p999_us(); })) {
     text += "A dash means too few jobs: p99 needs 100, and p99.9 needs 1,000.\n";
   }
   for (const v1::WorkerReport& worker : report.workers()) {
-    const auto remark = [&](const std::string& words) {
-      text += Printable(fmt::format("{}: {}", worker.name(), words)) + ".\n";
-    };
-    if (worker.launches() > 0) {
-      remark(fmt::format("{} {}, {:.1f} a second", WithCommas(worker.launches()),
-                         worker.launches() == 1 ? "launch" : "launches",
-                         worker.launches_per_second()));
-    }
-    if (worker.unit() == v1::BURST) {
-      remark(worker.launches() + worker.jobs() == 0
-                 ? "no GPU work has been seen; that takes the preload library, or marked jobs"
-                 : "its jobs are bursts, each from a launch on an idle process until it is idle "
-                   "again");
-    }
-    if (worker.clock_error_us() > 0) {
-      remark(fmt::format("GPU times are within {} of the host clock",
-                         FormatTime(worker.clock_error_us() * 1e3)));
-    }
-    if (worker.stalled_seconds() > 0) {
-      remark(fmt::format("STALLED: none of its jobs in flight has finished for {:.0f} s",
-                         worker.stalled_seconds()));
-    }
-    if (worker.unfinished() > 0) remark(Counted(worker.unfinished(), "job") + " never finished");
-    if (worker.expired_holds() > 0) {
-      remark(Counted(worker.expired_holds(), "hold") +
-             " on its gate outlasted the lease, and ended early");
-    }
-    if (worker.lost_records() > 0) {
-      remark("the figures lack " + Counted(worker.lost_records(), "job") +
-             ", which ran while gpuworker was not reading");
-    }
-    for (const std::string& cause : worker.not_in_force()) {
-      remark(fmt::format("the policy was not always in force ({})", cause));
-    }
-    if (!worker.failure().empty()) remark("failed: " + worker.failure());
+    for (const std::string& remark : RemarksOn(worker))
+      text += Printable(fmt::format("{}: {}", worker.name(), remark)) + ".\n";
   }
   return text.empty() ? text : "\n" + text;
 }

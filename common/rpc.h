@@ -17,7 +17,13 @@ inline std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetMaxReceiveMessageSize(64 << 20);
-  return grpc::CreateCustomChannel(address.Target(), grpc::InsecureChannelCredentials(), arguments);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  const TlsFiles& tls = address.tls;
+  return grpc::CreateCustomChannel(
+      address.Target(),
+      address.tcp() ? grpc::SslCredentials({tls.authority, tls.key, tls.certificate})
+                    : grpc::InsecureChannelCredentials(),
+      arguments);
 }
 
 // The coordinator's own errors pass through; those of the transport are put in a user's words.

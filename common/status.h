@@ -26,6 +26,7 @@ inline constexpr ErrorMaker<absl::StatusCode::kInvalidArgument> Invalid;
 inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
 inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> Refused;
 inline constexpr ErrorMaker<absl::StatusCode::kFailedPrecondition> Failed;
+inline constexpr ErrorMaker<absl::StatusCode::kPermissionDenied> Denied;
 // Nobody answers.
 inline constexpr ErrorMaker<absl::StatusCode::kUnavailable> Unreachable;
 // NOLINTEND(readability-identifier-naming)

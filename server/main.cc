@@ -1,77 +1,53 @@
 // gpucoordinator: owns a node's GPUs and their MPS daemons, and shares them out among workers.
 
-#include "common/address.h"
-#include "common/command_line.h"
-#include "common/files.h"
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include "common/log.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/wait.h"
-#include "server/node.h"
-#include "server/rpc/rpc_server.h"
+#include "server/options.h"
 
 namespace gpulane {
 namespace {
 
 constexpr const char* kExamples = R"(  gpucoordinator
   gpucoordinator --device 0,1 --policy priority
+  gpucoordinator --config /etc/gpulane.toml
   gpucoordinator --device host      # no GPU needed: CPU threads stand in for one)";
 
 constexpr int64_t kTendIntervalNs = 100 * kMillisecond;
 
-struct Options {
-  std::string devices;
-  Policy policy = DefaultPolicy();
-  std::string state_directory = DefaultStateDirectory();
-  DeviceOptions device;
-  // The gpuctl whose private coordinator this is.
-  pid_t owner = 0;
-};
-
-absl::StatusOr<int64_t> ParseLease(const std::string& text) {
-  ASSIGN_OR_RETURN(const int64_t ns, ParseTimeNs(text));
-  if (ns < 10 * kMillisecond || ns > 60 * kSecond) return Invalid("it must be from 10ms to 60s");
-  return ns;
+void PrepareForALongLife() {
+  // Each worker takes a connection, and a descriptor for each of its processes.
+  rlimit descriptors = {};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur =
+      std::max(descriptors.rlim_cur, std::min<rlim_t>(descriptors.rlim_max, 16384));
+  setrlimit(RLIMIT_NOFILE, &descriptors);
+  // gRPC's threads come and go, and each would otherwise grow an arena of its own.
+  mallopt(M_ARENA_MAX, 2);
+  // A limit on file size must show as a failed write.
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
-absl::StatusOr<double> ParseMinimumShare(const std::string& text) {
-  ASSIGN_OR_RETURN(const double share, ParseFraction(text));
-  if (share > 0.9) return Invalid("it must be from 0% to 90%; for no gate, use --policy pool");
-  return share;
-}
-
-absl::StatusOr<Share> ParseHeadroom(const std::string& text) {
-  const std::string folded = Fold(text);
-  return folded == "0" || folded == "0%" || folded == "0sm" ? Share() : ParseShare(text);
-}
-
-absl::StatusOr<bool> ParsePoolStep(const std::string& text) {
-  const std::string folded = Fold(text);
-  ASSIGN_OR_RETURN(const size_t choice,
-                   ParseChoice(folded.ends_with("sm") ? folded : folded + "sm", {"8sm", "2sm"}));
-  return choice == 0;
-}
-
-absl::Status Coordinate(const std::string& address_text, const Options& options) {
+absl::Status Coordinate(const CommandLine& flags, CoordinatorOptions& options) {
+  RETURN_IF_ERROR(CompleteCoordinatorOptions(flags, options));
+  if (options.check_only) return Print(DescribeOptions(options));
+  PrepareForALongLife();
   const StopSignals signals;
-  ASSIGN_OR_RETURN(const Address address, Address::Parse(address_text));
   std::optional<Process> owner;
   if (options.owner != 0) {
     ASSIGN_OR_RETURN(owner, Process::Open(options.owner));
   }
-  ASSIGN_OR_RETURN(const UniqueFd claim, ClaimAddress(address));
-  DeviceOptions device = options.device;
-  device.state_directory = std::filesystem::absolute(options.state_directory);
-  device.host_gate = address.socket.string() + ".gate";
-  ASSIGN_OR_RETURN(const auto node, Node::Open(options.devices, options.policy, device));
+  const Address& address = options.rpc.socket;
+  ASSIGN_OR_RETURN(HeldLock claim, ClaimAddress(address, options.rpc.access));
+  ASSIGN_OR_RETURN(const auto node, Node::Open(options.node));
   const Doorbell shut_down;
-  auto server = RpcServer::Start(address, *node, shut_down);
+  auto server = RpcServer::Start(options.rpc, claim, *node, shut_down);
   if (server.ok()) {
-    Log("ready at {}, with the {} policy", address.ToString(), options.policy.name);
-    while (
-        !WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kTendIntervalNs)) {
+    Log("ready at {}{}, with the {} policy", address.ToString(),
+        options.rpc.tcp ? " and " + options.rpc.tcp->ToString() : "", node->policy().name);
+    while (!WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kTendIntervalNs))
       node->Tend();
-    }
     node->PrepareToExit();
     server->reset();
   }
@@ -88,31 +64,8 @@ int main(int argc, char** argv) {
   gpulane::CommandLine flags("gpucoordinator",
                              "Shares this node's GPUs between realtime and bulk workers.",
                              gpulane::kExamples);
-  gpulane::Options options;
-  flags.AddText("--device", "LIST|host", "Indexes, UUIDs or PCI addresses (default: every GPU)",
-                options.devices);
-  flags.AddParsed("--policy", "NAME",
-                  fmt::format("{} (default {})", gpulane::Join(gpulane::PolicyNames(), ", "),
-                              options.policy.name),
-                  options.policy, gpulane::FindPolicy);
-  flags.AddParsed("--headroom", "SHARE",
-                  "SMs kept from bulk commands for realtime to come (default 6%)",
-                  options.device.headroom, gpulane::ParseHeadroom);
-  flags.AddParsed("--pool-step", "SMS",
-                  "Of commands' pools: 8sm (default), or 2sm, which runs no large clusters",
-                  options.device.cluster_pools, gpulane::ParsePoolStep);
-  flags.AddText("--state-dir", "DIR",
-                "For MPS's logs (default ~/.local/state/gpulane; root: /var/lib/gpulane)",
-                options.state_directory);
-  flags.AddParsed("--gate-lease", "TIME",
-                  "A hold ends if no job finishes for this long (default 100ms)",
-                  options.device.gate.lease_ns, gpulane::ParseLease);
-  flags.AddParsed("--bulk-min-share", "PERCENT",
-                  "The gate stays open this much of the time (default 10%)",
-                  options.device.gate.bulk_minimum_share, gpulane::ParseMinimumShare);
-  flags.Group("").AddParsed("--owner", "PID", "", options.owner, [](const std::string& text) {
-    return gpulane::ParseCount(text, 1, INT32_MAX);
-  });
+  gpulane::CoordinatorOptions options;
+  gpulane::AddCoordinatorFlags(flags, options);
   if (const auto exit = flags.Parse(argc, argv)) return *exit;
-  return flags.Finish(gpulane::Coordinate(flags.address(), options));
+  return flags.Finish(gpulane::Coordinate(flags, options));
 }

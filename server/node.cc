@@ -3,6 +3,7 @@
 #include <future>
 
 #include "common/command_line.h"
+#include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/wait.h"
@@ -14,6 +15,20 @@ namespace {
 
 // How long a fresh look at the devices may take; after that the last one serves.
 constexpr int64_t kRefreshNs = 500 * kMillisecond;
+
+// Workers call at least once a second while their coordinator is away.
+constexpr int64_t kLedgerDeadlineNs = 5 * kSecond;
+
+absl::StatusOr<HeldLock> LockState(const std::filesystem::path& directory) {
+  RETURN_IF_ERROR(MakePrivateDirectory(directory));
+  absl::StatusOr<UniqueFd> lock = LockFile(directory / "lock");
+  if (lock.ok()) return HeldLock(directory / "lock", *std::move(lock));
+  // A disk too full for the lock has no room for history either, and must not stop protection.
+  if (!absl::IsResourceExhausted(lock.status())) return HeldLock();
+  return Failed(
+      "another gpucoordinator keeps its state in {}; stop it, or choose another --state-dir",
+      directory.string());
+}
 
 bool Any(const Worker& /*worker*/) { return true; }
 
@@ -34,24 +49,66 @@ absl::Status CheckUnused(const Tenancy& tenancy, bool force) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Open(const std::string& devices, const Policy& policy,
-                                                 const DeviceOptions& options) {
-  ASSIGN_OR_RETURN(const std::vector<DeviceInfo> found, DiscoverDevices(devices));
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(Options options) {
+  ASSIGN_OR_RETURN(const std::vector<DeviceInfo> found, DiscoverDevices(options.devices));
+  HeldLock state_lock;
+  if (!options.temporary) {
+    ASSIGN_OR_RETURN(state_lock, LockState(options.device.state_directory));
+    // CPU figures must never turn up among GPU figures.
+    options.history.path = options.device.state_directory /
+                           (found[0].capacity.host() ? "history-host.db" : "history.db");
+  }
+  auto book = std::make_unique<ReportBook>(options.history);
   std::vector<std::unique_ptr<Device>> opened;
   for (const DeviceInfo& info : found) {
-    ASSIGN_OR_RETURN(opened.emplace_back(), Device::Open(info, options));
+    ASSIGN_OR_RETURN(opened.emplace_back(), Device::Open(info, options.device, book->journal()));
     if (info.capacity.host()) {
       Log("{}: CPU threads stand in for a GPU, and MPS is not in use", info.name);
     } else {
       Log("{}: {}, {} SMs, {}", info.Label(), info.name, info.capacity.sms, info.uuid);
     }
   }
-  std::unique_ptr<Node> node(new Node(std::move(opened), policy));
-  if (const auto applied = node->Apply(node->DevicesWithoutExperiment(), policy); !applied.ok()) {
-    node->Release();
-    return applied.status();
-  }
+  std::unique_ptr<Node> node(
+      new Node(std::move(state_lock), std::move(book), std::move(opened), options.policy));
+  RETURN_IF_ERROR(node->TakeOver(options.temporary));
   return node;
+}
+
+absl::Status Node::TakeOver(bool temporary) {
+  const std::string first = policy_.name;
+  ASSIGN_OR_RETURN(policy_, registry_.Restore(policy_, temporary));
+  const size_t workers = registry_.Find(Any).size();
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    // Running workers need a coordinator all the more when their MPS is sick.
+    if (Idle(i) || !policy_.mps) continue;
+    if (const absl::Status started = devices_[i]->StartMps(); !started.ok())
+      devices_[i]->KeepTryingMps(started);
+  }
+  std::vector<size_t> idle = DevicesWithoutExperiment();
+  std::erase_if(idle, [&](size_t i) { return !Idle(i); });
+  if (const auto applied = Apply(idle, policy_); !applied.ok() && workers == 0) {
+    Release();
+    return applied.status();
+  } else if (!applied.ok()) {
+    for (const size_t i : idle) devices_[i]->KeepTryingMps(applied.status());
+  }
+  registry_.WithTenancies([&](std::vector<Tenancy>& all) {
+    for (Tenancy& tenancy : all) tenancy.SetPolicy(policy_);
+  });
+  ledger_deadline_ns_ = NowNs() + kLedgerDeadlineNs;
+  book_->journal().Note(
+      v1::Event::COORDINATOR, "", "",
+      fmt::format("version {} has started, and taken over {}{}", Version(),
+                  Counted(workers, "worker"),
+                  first == policy_.name
+                      ? ""
+                      : fmt::format(", with the {} policy that they were under", policy_.name)));
+  return absl::OkStatus();
+}
+
+void Node::AwaitLedger() {
+  if (ledger_complete_) return;
+  WaitUntil([&] { return registry_.Complete(); }, ledger_deadline_ns_ - NowNs());
 }
 
 Policy Node::policy() const {
@@ -61,6 +118,16 @@ Policy Node::policy() const {
 
 void Node::Tend() {
   EndUntendedJobs(registry_);
+  if (!ledger_complete_ && (NowNs() > ledger_deadline_ns_ || registry_.Complete())) {
+    book_->CloseAbandoned();
+    ledger_complete_ = true;
+  }
+  if (NowNs() - renewed_ns_ > kSecond) {
+    renewed_ns_ = NowNs();
+    state_lock_.Renew().IgnoreError();
+    registry_.WithTenancies(
+        [](std::vector<Tenancy>& all) { std::ranges::for_each(all, &Tenancy::RenewFiles); });
+  }
   const std::unique_lock change(change_mutex_, std::try_to_lock);
   if (!change || policy().mps) return;
   for (const size_t i : DevicesWithoutExperiment()) {
@@ -83,6 +150,7 @@ v1::Status Node::Status() {
   status.set_cpu_figures(on_host());
   status.set_policy(policy().name);
   status.set_version(std::string(Version()));
+  if (const std::string problem = book_->problem(); !problem.empty()) status.add_problems(problem);
   return status;
 }
 
@@ -143,12 +211,15 @@ absl::StatusOr<v1::PolicyChange> Node::SetPolicy(const std::string& name) {
   for (const Registry::Handle& worker : registry_.Find(command)) result.add_unchanged(worker.name);
   const std::scoped_lock lock(policy_mutex_);
   result.set_previous(std::exchange(policy_, chosen).name);
-  Log("the policy is now {}", chosen.name);
+  book_->journal().Note(
+      v1::Event::POLICY, "", "",
+      fmt::format("the policy is now {} (it was {})", chosen.name, result.previous()));
   return result;
 }
 
 absl::StatusOr<size_t> Node::BeginExperiment(const v1::ExperimentStep::Begin& request,
                                              const std::string& token) {
+  AwaitLedger();
   CheckDevices();
   const std::scoped_lock change(change_mutex_);
   return registry_.WithTenancies([&](std::vector<Tenancy>& tenancies) -> absl::StatusOr<size_t> {
@@ -217,6 +288,8 @@ absl::StatusOr<v1::Stopped> Node::Shutdown() {
 }
 
 void Node::PrepareToExit() {
+  book_->journal().Note(v1::Event::COORDINATOR, "", "",
+                        exiting_ ? "it has been shut down" : "it is exiting");
   exiting_ = true;
   registry_.SetAdmitting(false);
   StopWorkers(registry_, [](const Worker& worker) {
@@ -228,6 +301,7 @@ void Node::PrepareToExit() {
 }
 
 void Node::Release() {
+  registry_.AwaitDismissals();
   const std::scoped_lock change(change_mutex_);
   for (size_t i = 0; i < devices_.size(); ++i) {
     Device& device = *devices_[i];
@@ -236,8 +310,8 @@ void Node::Release() {
         Idle(i) ? device.StopMps() : Failed("{} has workers", device.info().Label());
     if (stopped.ok()) continue;
     Warn(
-        "{}, so MPS is left running there (daemon {}). To stop it once they have ended, start "
-        "gpucoordinator again and run `gpuctl shutdown`.",
+        "{}, so MPS is left running there (daemon {}). The next gpucoordinator takes both over, "
+        "and `gpuctl shutdown` stops them.",
         Message(stopped), device.health().daemon);
   }
 }

@@ -17,10 +17,20 @@ namespace gpulane {
 // can take seconds, and happen one at a time. Thread-safe.
 class Node {
  public:
-  static absl::StatusOr<std::unique_ptr<Node>> Open(const std::string& devices,
-                                                    const Policy& policy,
-                                                    const DeviceOptions& options);
+  struct Options {
+    std::string devices;
+    Policy policy = DefaultPolicy();
+    DeviceOptions device;
+    Archive::Options history;
+    // It serves one evaluation, keeps no history, and takes over no workers.
+    bool temporary = false;
+  };
 
+  static absl::StatusOr<std::unique_ptr<Node>> Open(Options options);
+
+  // Waits, for a few seconds after the start at most, until every earlier worker is in the ledger.
+  void AwaitLedger();
+  ReportBook& book() { return *book_; }
   Registry& registry() { return registry_; }
   Policy policy() const;
 
@@ -48,9 +58,15 @@ class Node {
   void Release();
 
  private:
-  Node(std::vector<std::unique_ptr<Device>> devices, const Policy& policy)
-      : devices_(std::move(devices)), registry_(devices_, policy), policy_(policy) {}
+  Node(HeldLock state_lock, std::unique_ptr<ReportBook> book,
+       std::vector<std::unique_ptr<Device>> devices, const Policy& policy)
+      : state_lock_(std::move(state_lock)),
+        book_(std::move(book)),
+        devices_(std::move(devices)),
+        registry_(devices_, policy, *book_),
+        policy_(policy) {}
 
+  absl::Status TakeOver(bool temporary);
   absl::Status StartMps(const std::vector<size_t>& devices);
   absl::StatusOr<std::vector<std::string>> Apply(const std::vector<size_t>& devices,
                                                  const Policy& policy);
@@ -58,12 +74,17 @@ class Node {
   bool Idle(size_t device);
   bool on_host() const { return devices_[0]->info().capacity.host(); }
 
+  HeldLock state_lock_;
+  const std::unique_ptr<ReportBook> book_;
   const std::vector<std::unique_ptr<Device>> devices_;
   Registry registry_;
   std::mutex change_mutex_;
   std::atomic<bool> exiting_ = false;
   mutable std::mutex policy_mutex_;
   Policy policy_;
+  int64_t ledger_deadline_ns_ = 0;
+  std::atomic<bool> ledger_complete_ = false;
+  int64_t renewed_ns_ = 0;
 };
 
 }  // namespace gpulane

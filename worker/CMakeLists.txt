@@ -43,8 +43,8 @@ gpulane_program(gpulane-probe SOURCES job/probe_main.cc LINKS gpulane_runtime)
 gpulane_library(gpulane_supervisor
   SOURCES supervisor/clearance.cc supervisor/command_link.cc supervisor/command_process.cc
     supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
-    supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc supervisor/record_folder.cc
-    supervisor/supervisor.cc
+    supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc
+    supervisor/outbox.cc supervisor/record_folder.cc supervisor/supervisor.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)
 if(GPULANE_HAS_CUDA)

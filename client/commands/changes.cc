@@ -12,7 +12,8 @@ absl::Status ShutDown(const Invocation& invocation) {
   ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
   RETURN_IF_ERROR(invocation.Show(connection.Shutdown()));
   // So that a new coordinator can start at once.
-  if (!WaitUntil([&] { return !IsLocked(invocation.address.LockPath()); }, 30 * kSecond)) {
+  if (!invocation.address.tcp() &&
+      !WaitUntil([&] { return !IsLocked(invocation.address.LockPath()); }, 30 * kSecond)) {
     return Failed("the workers and MPS have stopped, but the coordinator has not; see its log");
   }
   return Print(invocation.format == Format::kTable ? "The coordinator has shut down.\n" : "");
@@ -53,9 +54,13 @@ void AddChanges(const Flags& gpuctl, std::vector<Command>& commands) {
 
   const Flags stop = gpuctl.Command("stop", "Drain and end one worker", "  gpuctl stop bulk-1");
   stop.AddText("NAME", "", "A worker that `gpuctl status` lists", *name);
-  commands.push_back({stop, [name](const Invocation& invocation) -> absl::Status {
+  const auto force = std::make_shared<bool>();
+  stop.AddSwitch("--force",
+                 "Kill it even if MPS cannot end its GPU work, at the risk of hanging the others",
+                 *force);
+  commands.push_back({stop, [name, force](const Invocation& invocation) -> absl::Status {
                         ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
-                        return invocation.Show(connection.StopWorker(*name));
+                        return invocation.Show(connection.StopWorker(*name, *force));
                       }});
 
   commands.push_back(

@@ -27,11 +27,13 @@ struct Invocation {
 struct Command {
   Flags flags;
   std::function<absl::Status(const Invocation&)> run;
+  bool local = false;  // It works only on the coordinator's node.
 };
 
 // Each adds its commands to gpuctl's flags. A nested command comes before its parent.
 void AddQueries(const Flags& gpuctl, std::vector<Command>& commands);
 void AddChanges(const Flags& gpuctl, std::vector<Command>& commands);
 void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands);
+void AddDoctor(const Flags& gpuctl, std::vector<Command>& commands);
 
 }  // namespace gpulane

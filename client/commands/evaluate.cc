@@ -61,7 +61,8 @@ void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands) {
   flags.AddSwitch("--bulk-first", "Start realtime only once bulk is running", scenario->bulk_first);
   flags.AddSwitch("--force", "Go ahead although other programs are using the GPU", scenario->force);
   commands.push_back(
-      {flags, [scenario](const Invocation& invocation) { return Run(*scenario, invocation); }});
+      {flags, [scenario](const Invocation& invocation) { return Run(*scenario, invocation); },
+       /*local=*/true});
 }
 
 }  // namespace gpulane

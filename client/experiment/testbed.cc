@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/files.h"
+#include "client/experiment/private_coordinator.h"
 
 namespace gpulane {
 namespace {
@@ -48,16 +48,12 @@ void Testbed::CancelIfInterruptedInVain(const std::stop_token& stop) {
 
 absl::Status Testbed::StartPrivateCoordinator() {
   std::fputs("No coordinator is running, so this starts a private one.\n", stderr);
-  const std::string pid = std::to_string(getpid());
-  ASSIGN_OR_RETURN(const Address address,
-                   Address::Parse(RuntimeDirectory() / ("evaluate-" + pid + ".sock")));
-  ASSIGN_OR_RETURN(private_coordinator_,
-                   Helper::Start({SiblingProgram("gpucoordinator"), "--address", address.ToString(),
-                                  "--policy", "timeslice", "--owner", pid, "--device",
-                                  scenario_.device.empty() ? "all" : scenario_.device}));
-  WaitUntil([&] { return address.Answers() || !private_coordinator_->Running(); }, kStartTimeoutNs);
-  if (!private_coordinator_->Running()) RETURN_IF_ERROR(private_coordinator_->Finish());
-  ASSIGN_OR_RETURN(connection_, Connection::Open(address, 0));
+  ASSIGN_OR_RETURN(
+      PrivateCoordinator started,
+      PrivateCoordinator::Start({"--policy", "timeslice", "--device",
+                                 scenario_.device.empty() ? "all" : scenario_.device}));
+  private_coordinator_ = std::move(started.helper);
+  connection_ = std::move(started.connection);
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "gpulane/v1/coordinator.pb.h"
+#include "gpulane/v1/diagnosis.pb.h"
 #include "gpulane/v1/evaluation.pb.h"
 
 namespace gpulane {
@@ -13,6 +14,8 @@ enum class Format { kTable, kJson, kCsv };
 
 std::string ToText(const v1::Status& status);
 std::string ToText(const v1::Report& report);
+std::string ToText(const v1::Events& events);
+std::string ToText(const v1::Diagnosis& diagnosis);
 std::string ToText(const v1::Evaluation& evaluation);
 std::string ToText(const v1::Policies& policies);
 std::string ToText(const v1::PolicyChange& change);
@@ -21,6 +24,8 @@ std::string ToText(const v1::Stopped& stopped);
 
 std::string ToCsv(const v1::Status& status);
 std::string ToCsv(const v1::Report& report);
+std::string ToCsv(const v1::Events& events);
+std::string ToCsv(const v1::Diagnosis& diagnosis);
 std::string ToCsv(const v1::Evaluation& evaluation);
 std::string ToCsv(const v1::Policies& policies);
 std::string ToCsv(const v1::PolicyChange& change);

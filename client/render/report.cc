@@ -51,7 +51,9 @@ std::string ToCsv(const v1::Report& report) {
         .Add("cpu_figures", report.cpu_figures())
         .Add("unit", v1::JobUnit_Name(worker.unit()))
         .Add("launches", worker.launches())
-        .AddFigure("launches_per_second", true, worker.launches_per_second());
+        .AddFigure("launches_per_second", true, worker.launches_per_second())
+        .Add("restarts", worker.restarts())
+        .Add("delay_cause", worker.delay_cause());
   };
   std::vector<CsvRow> rows;
   for (const v1::WorkerReport& worker : report.workers()) rows.push_back(row("worker", worker));

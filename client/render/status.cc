@@ -89,6 +89,8 @@ std::string WorkersText(const v1::Status& status, const std::string& uuid) {
 std::string ToText(const v1::Status& status) {
   std::vector<std::string> sections;
   if (status.cpu_figures()) sections.emplace_back(kCpuFiguresNotice);
+  for (const std::string& problem : status.problems())
+    sections.push_back(fmt::format("PROBLEM: {}.\n", problem));
   for (const v1::DeviceStatus& device : status.devices()) {
     sections.push_back(DeviceText(device, status.cpu_figures()));
     sections.push_back(WorkersText(status, device.uuid()));
@@ -129,7 +131,8 @@ std::string ToCsv(const v1::Status& status) {
         .Add("not_in_force", fmt::join(device.not_in_force(), "; "))
         .Add("cpu_figures", status.cpu_figures())
         .Add("enforced", fmt::join(worker.enforced(), "; "))
-        .Add("not_enforced", fmt::join(worker.not_enforced(), "; "));
+        .Add("not_enforced", fmt::join(worker.not_enforced(), "; "))
+        .Add("uid", worker.uid());
   });
 }
 

@@ -89,6 +89,7 @@ enum class Phase : uint32_t {
   kDrained,    // Stopped on request; another job process may carry on.
   kDone,
   kFailed,  // `error` says why.
+  kLost,    // The same, where the device was at fault and another job process may carry on.
 };
 
 // The part of a grant that a running job process takes up between jobs.

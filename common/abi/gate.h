@@ -43,6 +43,8 @@ inline constexpr uint32_t kGrades = kGradeSpansNs.size();
 struct SlotOwner {
   std::atomic<int32_t> pid;
   std::atomic<uint64_t> start_ticks;
+  // Its jobs so far. If it is killed, those that it has not reported are counted as lost.
+  std::atomic<uint64_t> jobs;
 };
 
 class alignas(64) Lane {

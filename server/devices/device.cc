@@ -3,23 +3,26 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/file_lock.h"
 #include "common/files.h"
 #include "common/log.h"
+#include "common/mps_programs.h"
 #include "common/nvml.h"
+#include "common/probe.h"
 #include "common/text.h"
-#include "server/devices/discovery.h"
 
 namespace gpulane {
 namespace {
 
 constexpr auto kCheckInterval = std::chrono::seconds(2);
-constexpr int64_t kLongestBackoffNs = 60 * kSecond;
+// A daemon with no clients is replaced once it has not answered for this long.
+constexpr int64_t kHungNs = 8 * kSecond;
 
-absl::StatusOr<UniqueFd> LockGpu(const DeviceInfo& gpu) {
+absl::StatusOr<HeldLock> LockGpu(const DeviceInfo& gpu) {
   const std::string directory = access("/run/lock", W_OK) == 0 ? "/run/lock" : "/tmp";
-  absl::StatusOr<UniqueFd> lock = LockFile(fmt::format("{}/gpulane-{}.lock", directory, gpu.uuid));
-  if (!absl::IsResourceExhausted(lock.status())) return lock;
+  const std::string path = fmt::format("{}/gpulane-{}.lock", directory, gpu.uuid);
+  absl::StatusOr<UniqueFd> lock = LockFile(path);
+  if (lock.ok()) return HeldLock(path, *std::move(lock));
+  if (!absl::IsResourceExhausted(lock.status())) return lock.status();
   return Failed(
       "another gpucoordinator, or a `gpuctl evaluate`, owns {} ({}); wait for it or stop it, or "
       "name other GPUs with --device",
@@ -30,13 +33,19 @@ bool Running(pid_t pid) { return DescribeProcess(pid).has_value(); }
 
 }  // namespace
 
+Device::Device(DeviceInfo info, const DeviceOptions& options, Journal& journal)
+    : directories_{RuntimeDirectory() / MpsDirectoryName(info.uuid),
+                   options.state_directory / MpsDirectoryName(info.uuid)},
+      records_directory_((info.capacity.host() ? options.socket : directories_.pipes).string() +
+                         ".workers"),
+      options_(options),
+      journal_(journal),
+      info_(std::move(info)) {}
+
 absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
-                                                     const DeviceOptions& options) {
-  // Short, because socket paths are.
-  const std::string name = "mps-" + info.uuid.substr(0, std::string_view("GPU-12345678").size());
-  std::unique_ptr<Device> device(
-      new Device(info, {.pipes = RuntimeDirectory() / name, .logs = options.state_directory / name},
-                 options.cluster_pools));
+                                                     const DeviceOptions& options,
+                                                     Journal& journal) {
+  std::unique_ptr<Device> device(new Device(info, options, journal));
   const Capacity& capacity = info.capacity;
   const double steps = options.headroom.SmsOf(static_cast<int>(capacity.sms)) / capacity.step();
   device->info_.capacity.headroom_sms =
@@ -46,15 +55,32 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
                    capacity.sms - capacity.step());
   }
   if (info.capacity.host()) {
-    ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(options.host_gate, options.gate));
+    const std::string name = fmt::format("host-{:x}", std::hash<std::string>()(options.socket));
+    const std::filesystem::path gate =
+        options.multiuser ? GatePathFor(name, true).string() : options.socket.string() + ".gate";
+    ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(gate, options.gate, options.multiuser));
     return device;
   }
 
+  if (const std::string driver = DriverVersion().value_or("unknown");
+      options.multiuser && std::atoi(driver.c_str()) < 555) {
+    return Failed(
+        "--multiuser needs NVIDIA driver 555 or later, and this one is {}; update it, or leave "
+        "that out",
+        driver);
+  }
   ASSIGN_OR_RETURN(device->lock_, LockGpu(info));
-  RETURN_IF_ERROR(MakePrivateDirectory(RuntimeDirectory()));
-  ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(GatePathFor(info.uuid), options.gate));
+  RETURN_IF_ERROR(MakePrivateDirectory(RuntimeDirectory(), /*searchable=*/options.multiuser));
+  ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(GatePathFor(info.uuid, options.multiuser),
+                                                  options.gate, options.multiuser));
   ASSIGN_OR_RETURN(device->daemon_, MpsDaemon::Adopt(device->directories_));
-  if (device->daemon_) {
+  if (device->daemon_ && device->daemon_->process().Alive()) {
+    if (device->daemon_->multiuser() != options.multiuser) {
+      return Failed(
+          "the MPS daemon on {} was started {} --multiuser; start this in the same way, run "
+          "`gpuctl shutdown`, and then change it",
+          info.Label(), options.multiuser ? "without" : "with");
+    }
     Log("{}: took over the MPS daemon (pid {}) that an earlier coordinator left running",
         info.Label(), device->daemon_->process().pid());
   }
@@ -62,6 +88,29 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
   device->watcher_ =
       std::jthread([self = device.get()](const std::stop_token& stop) { self->Watch(stop); });
   return device;
+}
+
+void Device::RenewFiles() {
+  const DeviceInfo device = info();
+  if (!device.capacity.host())
+    MakePrivateDirectory(RuntimeDirectory(), options_.multiuser).IgnoreError();
+  std::string problem;
+  for (const auto& [what, renewed] :
+       {std::pair("lock", lock_.Renew()), std::pair("gate", gate_->RenewFile())}) {
+    const std::string removed = fmt::format("the {} of {} was removed", what, device.Label());
+    if (!renewed.ok()) problem = fmt::format("{}, and {}", removed, Message(renewed.status()));
+    if (renewed.value_or(false)) journal_.Fault(device.uuid, removed + ", and has been put back");
+  }
+  if (std::exchange(file_problem_, problem) != problem && !problem.empty())
+    journal_.Fault(device.uuid, problem);
+}
+
+void Device::Assume(const Capacity& found) {
+  const std::scoped_lock both(mps_mutex_, mutex_);
+  info_.capacity.highest_priority = found.highest_priority;
+  info_.capacity.pool_step = found.pool_step;
+  info_.capacity.least_cluster_pool = options_.cluster_pools ? found.least_cluster_pool : 0;
+  client_checked_ = daemon_ != nullptr && found.highest_priority != 0;
 }
 
 DeviceInfo Device::info() const {
@@ -127,50 +176,70 @@ void Device::Check() {
   if (daemon_) {
     found.daemon = daemon_->process().pid();
     const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
-    if (!census.ok()) {
-      found.mps_problem = Message(census.status());
-    } else {
-      found.census = *census;
-      last_clients_ = census->clients;
-      std::erase_if(disarmed_,
-                    [&](pid_t pid) { return std::ranges::count(last_clients_, pid) == 0; });
-      if (census->fault) {
-        found.mps_problem =
-            "a client's GPU fault has hit the MPS server, which recovers once all its clients have "
-            "exited";
-      }
-    }
+    found.census = census.value_or(MpsDaemon::Census());
     found.mps_state = v1::MPS_READY;
-    // The daemon starts a new server only for a new client, so one has to try.
-    if (client_checked_ && census.ok() && census->server == 0) {
-      client_checked_ = false;
-      restart_failure_ = "the MPS server has died";
+    found.mps_problem = Diagnose(census);
+    if (daemon_->RenewRecords().value_or(false)) {
+      journal_.Fault(
+          gpu.uuid,
+          fmt::format("the record of the MPS daemon of {} was removed, and has been put back",
+                      gpu.Label()));
     }
-    if (found.mps_problem.empty() && !client_checked_) found.mps_problem = restart_failure_;
   } else if (mps_wanted_) {
     found.mps_problem = restart_failure_;
   }
   if (!found.mps_problem.empty()) found.mps_state = v1::MPS_DEGRADED;
+  found.losses = losses_;
+  found.lost_clients = lost_clients_;
 
   const std::scoped_lock lock(mutex_);
   if (found.mps_problem != health_.mps_problem && !found.mps_problem.empty()) {
-    Warn("{} admits no workers for now: {}", gpu.Label(), found.mps_problem);
+    journal_.Fault(gpu.uuid,
+                   fmt::format("{} admits no workers for now: {}", gpu.Label(), found.mps_problem));
   } else if (found.mps_state == v1::MPS_READY && health_.mps_state == v1::MPS_DEGRADED) {
-    Log("{}: MPS has recovered", gpu.Label());
+    journal_.Recovered(gpu.uuid, fmt::format("{}: MPS has recovered", gpu.Label()));
   }
   health_ = std::move(found);
   changed_.notify_all();
 }
 
+// Returns what is wrong, if anything is, and notes which clients have been lost.
+std::string Device::Diagnose(const absl::StatusOr<MpsDaemon::Census>& census) {
+  const bool server_died =
+      last_server_ != 0 && (census.ok() ? census->server != last_server_ : !daemon_->ServerAlive());
+  const bool faulted = census.ok() && !std::exchange(in_fault_, census->fault) && census->fault;
+  if (server_died || faulted) {
+    ++losses_;
+    lost_clients_ = faulted ? census->clients : last_clients_;
+    last_server_ = 0;
+  }
+  // The daemon starts a new server only for a new client, so one has to try.
+  if (client_checked_ && (server_died || (census.ok() && census->server == 0))) {
+    client_checked_ = false;
+    restart_failure_ = "the MPS server has died";
+  }
+  if (!census.ok()) {
+    const bool waits = occupied_ && daemon_->ServerAlive();
+    return Message(census.status()) +
+           (waits ? "; it is replaced once its clients, which run on, have ended" : "");
+  }
+  answered_ns_ = NowNs();
+  last_server_ = census->server;
+  last_clients_ = census->clients;
+  std::erase_if(disarmed_, [&](pid_t pid) { return std::ranges::count(last_clients_, pid) == 0; });
+  if (census->fault)
+    return "a client's GPU fault has hit the MPS server, which recovers once all its clients have "
+           "exited";
+  return client_checked_ ? "" : restart_failure_;
+}
+
 void Device::Recover() {
-  const bool daemon_alive = daemon_ && daemon_->process().Alive();
-  if (!mps_wanted_ || (daemon_alive && client_checked_) || NowNs() < restart_at_ns_) return;
-  if (daemon_ && !daemon_alive && !StopDaemon().ok()) return;
-  // A daemon that has stayed up for a while starts the back-off afresh.
-  const bool settled = NowNs() > restart_at_ns_ + kLongestBackoffNs;
-  backoff_ns_ = settled ? kSecond : std::clamp(2 * backoff_ns_, kSecond, kLongestBackoffNs);
-  restart_failure_ = Message(daemon_alive ? CheckWithClient() : StartDaemon());
-  restart_at_ns_ = NowNs() + backoff_ns_;
+  const bool alive = daemon_ && daemon_->process().Alive();
+  const bool hung = alive && NowNs() - answered_ns_ > kHungNs;
+  if (!mps_wanted_ || (alive && !hung && client_checked_) || !restarts_.Due(NowNs())) return;
+  if (daemon_ && (!alive || hung) && !StopDaemon(hung).ok()) return;
+  restart_failure_ = Message(daemon_ ? CheckWithClient() : StartDaemon());
+  restarts_.Extend(NowNs());
   Check();
 }
 
@@ -198,7 +267,8 @@ void Device::KeepTryingMps(const absl::Status& failure) {
 
 absl::Status Device::StartDaemon() {
   const DeviceInfo gpu = info();
-  ASSIGN_OR_RETURN(daemon_, MpsDaemon::Start(directories_, gpu.uuid));
+  ASSIGN_OR_RETURN(daemon_, MpsDaemon::Start(directories_, gpu.uuid, options_.multiuser));
+  answered_ns_ = NowNs();
   if (const absl::Status checked = CheckWithClient(); !checked.ok()) {
     daemon_->TakeCensus().IgnoreError();
     daemon_->Stop().IgnoreError();
@@ -212,9 +282,8 @@ absl::Status Device::StartDaemon() {
 
 // A daemon answers even with no GPU behind it; only a client shows that MPS works.
 absl::Status Device::CheckWithClient() {
-  v1::Grant whole;
-  whole.set_mps(true);
-  const absl::StatusOr<Capacity> seen = CheckMpsClient(info(), EnvironmentFor(whole));
+  const absl::StatusOr<ProbedGpu> seen =
+      CheckClient(info().uuid, info().capacity.sms, directories_.pipes);
   client_checked_ = seen.ok();
   if (!seen.ok()) {
     return Failed("MPS does not work on {}: {}. The timeslice and isolated policies need no MPS.{}",
@@ -223,7 +292,7 @@ absl::Status Device::CheckWithClient() {
   const std::scoped_lock lock(mutex_);
   info_.capacity.highest_priority = seen->highest_priority;
   info_.capacity.pool_step = seen->pool_step;
-  info_.capacity.least_cluster_pool = cluster_pools_ ? seen->least_cluster_pool : 0;
+  info_.capacity.least_cluster_pool = options_.cluster_pools ? seen->least_cluster_pool : 0;
   return absl::OkStatus();
 }
 
@@ -236,9 +305,13 @@ absl::Status Device::StopMps() {
   return absl::OkStatus();
 }
 
-absl::Status Device::StopDaemon() {
-  // If the daemon cannot say, go by those that it last named.
-  const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
+absl::Status Device::StopDaemon(bool hung) {
+  // If the daemon cannot say, go by those that it last named, and by the workers.
+  const absl::StatusOr<MpsDaemon::Census> census =
+      hung ? Failed("it hangs") : daemon_->TakeCensus();
+  if (!census.ok() && occupied_ && daemon_->ServerAlive()) {
+    return Failed("MPS on {} still has clients, though its daemon does not answer", info().Label());
+  }
   std::vector<std::string> clients;
   for (const pid_t pid : census.ok() ? census->clients : last_clients_) {
     if (Running(pid)) clients.push_back(std::to_string(pid));
@@ -246,8 +319,9 @@ absl::Status Device::StopDaemon() {
   if (!clients.empty() && daemon_->ServerAlive()) {
     return Failed("MPS on {} still has clients (pid {})", info().Label(), Join(clients, ", "));
   }
-  RETURN_IF_ERROR(daemon_->Stop());
+  RETURN_IF_ERROR(daemon_->Stop(hung));
   daemon_.reset();
+  last_server_ = 0;
   last_clients_.clear();
   Log("{}: MPS has stopped", info().Label());
   return absl::OkStatus();
@@ -258,6 +332,8 @@ absl::Status Device::Disarm(std::span<const Process> processes) {
   if (!daemon_ || std::ranges::none_of(processes, &Process::Alive)) return absl::OkStatus();
   const absl::StatusOr<MpsDaemon::Census> census = daemon_->TakeCensus();
   if (!census.ok()) return daemon_->ServerAlive() ? census.status() : absl::OkStatus();
+  // After a fault no client has work in flight.
+  if (census->fault) return absl::OkStatus();
   for (const Process& process : processes) {
     if (std::ranges::count(census->clients, process.pid()) == 0) continue;
     if (std::ranges::count(disarmed_, process.pid()) > 0) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <filesystem>
 #include <memory>
@@ -7,12 +8,15 @@
 #include <optional>
 #include <thread>
 
+#include "common/backoff.h"
 #include "common/environment.h"
+#include "common/file_lock.h"
 #include "common/units.h"
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"
 #include "server/devices/gate_slots.h"
 #include "server/mps/daemon.h"
+#include "server/store/journal.h"
 
 namespace gpulane {
 
@@ -26,12 +30,16 @@ struct DeviceHealth {
   // From NVML, if it will say: the processes with the bytes that each has, and what is free.
   std::optional<std::map<pid_t, uint64_t>> processes;
   std::optional<uint64_t> free_bytes;
+  // Rises with each GPU fault and each death of the MPS server; and the clients of the latest.
+  uint64_t losses = 0;
+  std::vector<pid_t> lost_clients;
 };
 
 struct DeviceOptions {
   std::filesystem::path state_directory;
-  // The host device has no UUID to name its gate by.
-  std::filesystem::path host_gate;
+  // The host device has no UUID to name its files by, and so names them after this.
+  std::filesystem::path socket;
+  bool multiuser = false;
   GateSettings gate;
   Share headroom = {6, Share::Unit::kPercent};
   // Whether commands' pools go in steps of kClusterStep, rather than in the smallest.
@@ -44,15 +52,25 @@ struct DeviceOptions {
 class Device {
  public:
   static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceInfo& info,
-                                                      const DeviceOptions& options);
+                                                      const DeviceOptions& options,
+                                                      Journal& journal);
 
   // For the registry alone, under its lock.
   GateSlots& gate() { return *gate_; }
+  const std::filesystem::path& records_directory() const { return records_directory_; }
+  // Takes its lock and gate again if their files have been removed.
+  void RenewFiles();
+  // Whether any worker may be an MPS client. A daemon that cannot say is then not replaced.
+  void SetOccupied(bool occupied) { occupied_ = occupied; }
 
   // These never wait for MPS.
   const std::filesystem::path& pipe_directory() const { return directories_.pipes; }
   DeviceInfo info() const;
   DeviceHealth health() const;
+  int64_t checked_at_ns() const {
+    const std::scoped_lock lock(mutex_);
+    return health_.checked_at_ns;
+  }
   // The CUDA variables that put a grant into effect.
   Environment EnvironmentFor(const v1::Grant& grant) const;
 
@@ -61,6 +79,8 @@ class Device {
   // Waits, until the deadline at most, for the result of a check that began after `since_ns`.
   void AwaitCheck(int64_t since_ns, int64_t deadline_ns);
 
+  // Takes an earlier coordinator's word for what a test client would find.
+  void Assume(const Capacity& found);
   // Starts MPS unless it runs, checks it with a real client, and from then on keeps it running.
   absl::Status StartMps();
   // After StartMps has failed: marks the device degraded, and retries with back-off.
@@ -71,22 +91,24 @@ class Device {
   absl::Status Disarm(std::span<const Process> processes);
 
  private:
-  Device(DeviceInfo info, MpsDirectories directories, bool cluster_pools)
-      : directories_(std::move(directories)),
-        cluster_pools_(cluster_pools),
-        info_(std::move(info)) {}
+  Device(DeviceInfo info, const DeviceOptions& options, Journal& journal);
 
   void Watch(const std::stop_token& stop);
   // These need `mps_mutex_`.
   void Check();
+  std::string Diagnose(const absl::StatusOr<MpsDaemon::Census>& census);
   void Recover();
   absl::Status StartDaemon();
-  absl::Status StopDaemon();
+  absl::Status StopDaemon(bool hung = false);
   absl::Status CheckWithClient();
 
   const MpsDirectories directories_;
-  const bool cluster_pools_;
-  UniqueFd lock_;
+  const std::filesystem::path records_directory_;
+  const DeviceOptions options_;
+  Journal& journal_;
+  HeldLock lock_;
+  std::string file_problem_;
+  std::atomic<bool> occupied_ = false;
   std::unique_ptr<GateSlots> gate_;
 
   // Held across calls to MPS, which can take seconds. Taken before `mutex_`.
@@ -97,8 +119,12 @@ class Device {
   std::vector<pid_t> last_clients_;
   std::vector<pid_t> disarmed_;  // They stay listed until they exit.
   std::string restart_failure_;
-  int64_t backoff_ns_ = 0;
-  int64_t restart_at_ns_ = 0;
+  Backoff restarts_;
+  pid_t last_server_ = 0;
+  bool in_fault_ = false;
+  uint64_t losses_ = 0;
+  std::vector<pid_t> lost_clients_;
+  int64_t answered_ns_ = NowNs();
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;

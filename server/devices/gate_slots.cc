@@ -13,18 +13,44 @@ uint32_t SlotCount(bool holder) { return holder ? abi::kHolders : abi::kLanes; }
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GateSlots>> GateSlots::Open(const std::filesystem::path& path,
-                                                           const GateSettings& settings) {
+                                                           const GateSettings& settings,
+                                                           bool multiuser) {
+  std::error_code ignored;
+  if (std::filesystem::is_symlink(path, ignored)) unlink(path.c_str());  // See RenewFile.
   ASSIGN_OR_RETURN(GateFile file, GateFile::Open(path, /*create=*/true));
+  fchmod(file.file.get(), multiuser ? 0666 : 0600);
   return std::unique_ptr<GateSlots>(new GateSlots(path, std::move(file), settings));
 }
 
 GateSlots::~GateSlots() {
+  if (given_.empty() && !AnyUnclaimed()) unlink(path_.c_str());
+}
+
+absl::StatusOr<bool> GateSlots::RenewFile() {
+  if (StillAt(file_.file, path_)) return false;
+  unlink(path_.c_str());
+  if (symlink(fmt::format("/proc/{}/fd/{}", getpid(), file_.file.get()).c_str(), path_.c_str()) !=
+      0) {
+    return Failed("cannot write {}: {}", path_.string(), ErrnoText());
+  }
+  return true;
+}
+
+bool GateSlots::Reclaim(Use use, const v1::GateTicket& ticket, const ProcessIdentity& owner) {
+  const bool holder = use == Use::kHolder;
+  if (ticket.path() != path_ || ticket.slot() >= SlotCount(holder)) return false;
+  const abi::SlotOwner& recorded = OwnerOf(holder, ticket.slot());
+  return recorded.pid == owner.pid && recorded.start_ticks == owner.start_ticks &&
+         given_.emplace(holder, ticket.slot()).second;
+}
+
+bool GateSlots::AnyUnclaimed() const {
   for (const bool holder : {true, false}) {
     for (uint32_t slot = 0; slot < SlotCount(holder); ++slot) {
-      if (InUse(holder, slot)) return;
+      if (!given_.contains({holder, slot}) && InUse(holder, slot)) return true;
     }
   }
-  unlink(path_.c_str());
+  return false;
 }
 
 abi::SlotOwner& GateSlots::OwnerOf(bool holder, uint32_t slot) const {
@@ -67,7 +93,7 @@ absl::StatusOr<v1::GateTicket> GateSlots::Take(Use use, const ProcessIdentity& o
   return ticket;
 }
 
-void GateSlots::GiveBack(Use use, uint32_t slot) {
+void GateSlots::Vacate(Use use, uint32_t slot) {
   const bool holder = use == Use::kHolder;
   abi::Gate& gate = *file_.gate;
   if (holder) {
@@ -80,16 +106,23 @@ void GateSlots::GiveBack(Use use, uint32_t slot) {
     gate.facts.at(slot).span_ns = 0;
     gate.facts.at(slot).expired_holds = 0;
   }
+}
+
+void GateSlots::GiveBack(Use use, uint32_t slot) {
+  const bool holder = use == Use::kHolder;
+  Vacate(use, slot);
   unlink(ChannelPath(path_, holder, slot).c_str());  // Its gpuworker may have been killed.
+  unlink(PartingPath(path_, holder, slot).c_str());
   OwnerOf(holder, slot).pid = 0;
+  OwnerOf(holder, slot).jobs = 0;
   given_.erase({holder, slot});
 }
 
-std::filesystem::path GatePathFor(const std::string& gpu_uuid) {
+std::filesystem::path GatePathFor(const std::string& gpu_uuid, bool multiuser) {
   const std::string name = fmt::format("gpulane-{}-{}.gate", geteuid(), gpu_uuid);
   for (const std::filesystem::path& directory : {RuntimeDirectory(), {"/run/lock"}}) {
     struct statfs system = {};
-    if (statfs(directory.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC &&
+    if (!multiuser && statfs(directory.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC &&
         access(directory.c_str(), W_OK) == 0) {
       return directory / name;
     }

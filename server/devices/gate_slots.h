@@ -25,10 +25,22 @@ class GateSlots {
   enum class Use { kHolder, kKernelLane, kCopyLane, kMixedLane };
 
   static absl::StatusOr<std::unique_ptr<GateSlots>> Open(const std::filesystem::path& path,
-                                                         const GateSettings& settings);
+                                                         const GateSettings& settings,
+                                                         bool multiuser = false);
   ~GateSlots();
 
+  // If its file has been removed, puts a link to this process's descriptor there, so that old and
+  // new workers still share one gate. Returns whether it had been.
+  absl::StatusOr<bool> RenewFile();
+
   absl::StatusOr<v1::GateTicket> Take(Use use, const ProcessIdentity& owner);
+  // Returns false unless that owner has the ticket's slot from an earlier coordinator.
+  bool Reclaim(Use use, const v1::GateTicket& ticket, const ProcessIdentity& owner);
+  // Whether an earlier coordinator's worker lives, and has not reclaimed its slot.
+  bool AnyUnclaimed() const;
+  uint64_t JobsOf(Use use, uint32_t slot) const { return OwnerOf(use == Use::kHolder, slot).jobs; }
+  // Ends what a slot's owner did to the gate. The slot stays taken, with its count and its files.
+  void Vacate(Use use, uint32_t slot);
   void GiveBack(Use use, uint32_t slot);
 
  private:
@@ -46,7 +58,7 @@ class GateSlots {
 };
 
 // Where a GPU's gate goes. The driver can pin a page only on tmpfs, and logging out may empty
-// /dev/shm, so that is the last choice.
-std::filesystem::path GatePathFor(const std::string& gpu_uuid);
+// /dev/shm, so that is the last choice, unless other users' workers must make files beside it.
+std::filesystem::path GatePathFor(const std::string& gpu_uuid, bool multiuser);
 
 }  // namespace gpulane

@@ -1,14 +1,11 @@
 #include "server/mps/control.h"
 
-#include <unistd.h>
-
 #include "common/child_process.h"
 #include "common/text.h"
 
 namespace gpulane {
 namespace {
 
-constexpr const char* kProgram = "nvidia-cuda-mps-control";
 // These two commands wait for the GPU.
 constexpr int kSlowCommandFactor = 4;
 
@@ -18,16 +15,21 @@ absl::Status Unexpected(const std::string& command, const std::string& reply) {
 
 }  // namespace
 
-absl::StatusOr<std::filesystem::path> MpsControl::FindProgram() {
-  const std::string path = Variable("PATH") + ":/usr/bin:/usr/sbin:/usr/local/nvidia/bin";
-  for (const std::string& directory : Split(path, ":")) {
-    const std::filesystem::path program = std::filesystem::absolute(directory) / kProgram;
-    if (access(program.c_str(), X_OK) == 0) return program;
+std::optional<std::vector<pid_t>> ParsePids(std::string_view reply) {
+  std::vector<pid_t> pids;
+  for (const std::string& line : Split(reply, "\n")) {
+    const std::optional<pid_t> pid = WholeText<pid_t>(line);
+    if (!pid || *pid <= 0) return std::nullopt;
+    pids.push_back(*pid);
   }
-  return Failed(
-      "{} is not on PATH; install it (Debian: nvidia-cuda-mps; Ubuntu: nvidia-compute-utils-NNN), "
-      "or use the timeslice or isolated policy, which need no MPS",
-      kProgram);
+  return pids;
+}
+
+std::optional<bool> ParseFault(std::string_view reply) {
+  if (reply == "FAULT") return true;
+  if (reply == "ACTIVE" || reply == "INITIALIZING" || reply.starts_with("Unknown command"))
+    return false;
+  return std::nullopt;
 }
 
 absl::StatusOr<std::string> MpsControl::Ask(const std::string& command, int64_t timeout_ns) const {
@@ -44,13 +46,9 @@ absl::StatusOr<std::string> MpsControl::Ask(const std::string& command, int64_t 
 
 absl::StatusOr<std::vector<pid_t>> MpsControl::AskForPids(const std::string& command) const {
   ASSIGN_OR_RETURN(const std::string reply, Ask(command, timeout_ns_));
-  std::vector<pid_t> pids;
-  for (const std::string& line : Split(reply, "\n")) {
-    const std::optional<pid_t> pid = WholeText<pid_t>(line);
-    if (!pid || *pid <= 0) return Unexpected(command, reply);
-    pids.push_back(*pid);
-  }
-  return pids;
+  const std::optional<std::vector<pid_t>> pids = ParsePids(reply);
+  if (!pids) return Unexpected(command, reply);
+  return *pids;
 }
 
 absl::StatusOr<std::vector<pid_t>> MpsControl::Servers() const {
@@ -64,10 +62,7 @@ absl::StatusOr<std::vector<pid_t>> MpsControl::Clients(pid_t server) const {
 absl::StatusOr<bool> MpsControl::InFault(pid_t server) const {
   const std::string command = fmt::format("get_server_status {}", server);
   ASSIGN_OR_RETURN(const std::string reply, Ask(command, timeout_ns_));
-  if (reply == "FAULT") return true;
-  if (reply == "ACTIVE" || reply == "INITIALIZING" || reply.starts_with("Unknown command")) {
-    return false;
-  }
+  if (const std::optional<bool> fault = ParseFault(reply)) return *fault;
   return Unexpected(command, reply);
 }
 

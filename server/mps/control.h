@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,10 @@
 
 namespace gpulane {
 
+// Each returns nothing unless the reply has exactly the expected form.
+std::optional<std::vector<pid_t>> ParsePids(std::string_view reply);
+std::optional<bool> ParseFault(std::string_view reply);
+
 // Talks to one MPS daemon through nvidia-cuda-mps-control.
 //
 // That program's exit status says only whether the daemon was reached, and errors come as text on
@@ -18,9 +23,6 @@ namespace gpulane {
 // form. A stopped daemon blocks its caller, so every call has a deadline.
 class MpsControl {
  public:
-  // Looks on PATH, and where driver packages put it.
-  static absl::StatusOr<std::filesystem::path> FindProgram();
-
   MpsControl(std::filesystem::path program, std::filesystem::path pipe_directory,
              int64_t timeout_ns = 3 * kSecond)
       : program_(std::move(program)), pipes_(std::move(pipe_directory)), timeout_ns_(timeout_ns) {}

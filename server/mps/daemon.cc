@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/files.h"
+#include "common/mps_programs.h"
 #include "common/text.h"
 #include "common/wait.h"
 
@@ -13,26 +14,45 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// With a longer path the daemon exits without a word.
-constexpr size_t kLongestPipePath = 87;
+constexpr const char* kMultiuserFlag = "-multiuser-server";
 constexpr int64_t kStartTimeoutNs = 10 * kSecond;
 constexpr int64_t kExitTimeoutNs = 5 * kSecond;
 
-// The record is one line: this heading with the format's version, then pid, start time, boot id.
+// A record is one line: this heading with the format's version, then pid, start time, boot id.
 constexpr std::string_view kRecordHeading = "gpulane-mps-daemon/1";
 
-fs::path RecordPath(const MpsDirectories& directories) {
-  return directories.pipes.string() + ".daemon";
+fs::path RecordPath(const MpsDirectories& directories, const char* of = "daemon") {
+  return fmt::format("{}.{}", directories.pipes.string(), of);
 }
 
-absl::Status PrepareDirectories(const MpsDirectories& directories) {
+absl::Status WriteRecord(const fs::path& path, const Process& process) {
+  const ProcessIdentity identity = DescribeProcess(process.pid()).value_or(ProcessInfo()).identity;
+  return WriteFile(path, fmt::format("{} {} {} {}\n", kRecordHeading, identity.pid,
+                                     identity.start_ticks, identity.boot_id));
+}
+
+absl::StatusOr<Process> ReadRecord(const fs::path& path) {
+  const std::vector<std::string> fields = Split(ReadFileEnd(path), " \n");
+  if (fields.empty()) return Process::Ended(0);
+  if (fields.size() != 4 || fields[0] != kRecordHeading) {
+    return Failed(
+        "{} is damaged or from a newer gpulane; if no MPS daemon of gpulane's is running, remove "
+        "it",
+        path.string());
+  }
+  const pid_t pid = WholeText<pid_t>(fields[1]).value_or(0);
+  return Process::Open(ProcessIdentity{pid, WholeText<uint64_t>(fields[2]).value_or(0), fields[3]})
+      .value_or(Process::Ended(pid));
+}
+
+absl::Status PrepareDirectories(const MpsDirectories& directories, bool multiuser) {
   if (directories.pipes.string().size() > kLongestPipePath) {
     return Failed(
         "MPS cannot use {}, which is longer than {} bytes; set GPULANE_RUNTIME_DIR to a shorter "
         "path",
         directories.pipes.string(), kLongestPipePath);
   }
-  RETURN_IF_ERROR(MakePrivateDirectory(directories.pipes));
+  RETURN_IF_ERROR(MakePrivateDirectory(directories.pipes, /*searchable=*/multiuser));
   return MakePrivateDirectory(directories.logs);
 }
 
@@ -55,27 +75,34 @@ bool End(const Process& process) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Adopt(const MpsDirectories& directories) {
-  const std::vector<std::string> fields = Split(ReadFileEnd(RecordPath(directories)), " \n");
-  if (fields.empty()) return nullptr;
-  if (fields.size() != 4 || fields[0] != kRecordHeading) {
-    return Failed(
-        "{} is damaged or from a newer gpulane; if no MPS daemon of gpulane's is running, remove "
-        "it",
-        RecordPath(directories).string());
-  }
-  absl::StatusOr<Process> process =
-      Process::Open(ProcessIdentity{WholeText<pid_t>(fields[1]).value_or(0),
-                                    WholeText<uint64_t>(fields[2]).value_or(0), fields[3]});
-  if (!process.ok()) return nullptr;
-  ASSIGN_OR_RETURN(const fs::path program, MpsControl::FindProgram());
-  return std::unique_ptr<MpsDaemon>(
-      new MpsDaemon(MpsControl(program, directories.pipes), directories, *std::move(process)));
+  ASSIGN_OR_RETURN(Process process, ReadRecord(RecordPath(directories)));
+  ASSIGN_OR_RETURN(Process server, ReadRecord(RecordPath(directories, "server")));
+  if (!process.Alive() && !server.Alive()) return nullptr;
+  ASSIGN_OR_RETURN(const fs::path program, FindMpsProgram(kMpsControl));
+  std::unique_ptr<MpsDaemon> daemon(
+      new MpsDaemon(MpsControl(program, directories.pipes), directories, std::move(process)));
+  daemon->server_ = std::move(server);
+  return daemon;
+}
+
+bool MpsDaemon::multiuser() const {
+  return ReadFileEnd(fmt::format("/proc/{}/cmdline", process_.pid())).find(kMultiuserFlag) !=
+         std::string::npos;
+}
+
+absl::StatusOr<bool> MpsDaemon::RenewRecords() const {
+  std::error_code ignored;
+  if (!process_.Alive() || fs::exists(RecordPath(directories_), ignored)) return false;
+  RETURN_IF_ERROR(WriteRecord(RecordPath(directories_), process_));
+  if (ServerAlive()) RETURN_IF_ERROR(WriteRecord(RecordPath(directories_, "server"), *server_));
+  return true;
 }
 
 absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories& directories,
-                                                            const std::string& gpu_uuid) {
-  ASSIGN_OR_RETURN(const fs::path program, MpsControl::FindProgram());
-  RETURN_IF_ERROR(PrepareDirectories(directories));
+                                                            const std::string& gpu_uuid,
+                                                            bool multiuser) {
+  ASSIGN_OR_RETURN(const fs::path program, FindMpsProgram(kMpsControl));
+  RETURN_IF_ERROR(PrepareDirectories(directories, multiuser));
   const MpsControl control(program, directories.pipes);
   // Sockets outlive a daemon, so only an answer shows that there is one.
   if (!absl::IsUnavailable(control.Servers().status())) {
@@ -91,12 +118,14 @@ absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories
   if (!log) return Failed("cannot write {}: {}", log_path.string(), ErrnoText());
   // In the foreground (-f) it stays our child, with a known pid, and logs to stdout. It looks for
   // nvidia-cuda-mps-server on PATH, and Debian puts that in sbin.
+  std::vector<std::string> arguments = {program, "-f"};
+  if (multiuser) arguments.emplace_back(kMultiuserFlag);
   const std::string path =
       fmt::format("{}:{}:/usr/sbin:/sbin", program.parent_path().string(), Variable("PATH"));
   ASSIGN_OR_RETURN(
       ChildProcess child,
       ChildProcess::Start(
-          {.arguments = {program, "-f"},
+          {.arguments = arguments,
            .environment = CudaEnvironment({{"CUDA_VISIBLE_DEVICES", gpu_uuid},
                                            {"CUDA_MPS_PIPE_DIRECTORY", directories.pipes},
                                            {"CUDA_MPS_LOG_DIRECTORY", directories.logs},
@@ -114,10 +143,7 @@ absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories
 }
 
 absl::Status MpsDaemon::AwaitReady() {
-  const ProcessIdentity identity = DescribeProcess(process_.pid()).value_or(ProcessInfo()).identity;
-  RETURN_IF_ERROR(
-      WriteFile(RecordPath(directories_), fmt::format("{} {} {} {}\n", kRecordHeading, identity.pid,
-                                                      identity.start_ticks, identity.boot_id)));
+  RETURN_IF_ERROR(WriteRecord(RecordPath(directories_), process_));
   WaitUntil([&] { return !process_.Alive() || control_.Servers().ok(); }, kStartTimeoutNs);
   if (const std::optional<ExitStatus> exit = child_->Wait(0)) {
     return Failed("the MPS daemon {} as it started", exit->Describe());
@@ -129,19 +155,24 @@ absl::StatusOr<MpsDaemon::Census> MpsDaemon::TakeCensus() {
   if (!process_.Alive()) return Failed("the MPS daemon (pid {}) has died", process_.pid());
   ASSIGN_OR_RETURN(const std::vector<pid_t> servers, control_.Servers());
   if (servers.empty()) return Census();
-  // A daemon serves one user, and so has one server.
+  // A daemon has one server at a time.
   Census census{.server = servers[0]};
   if (!server_ || server_->pid() != census.server) {
     absl::StatusOr<Process> server = Process::Open(census.server);
-    if (server.ok()) server_ = *std::move(server);
+    if (server.ok()) {
+      server_ = *std::move(server);
+      // Only so that a server which outlives both its daemon and this process is not left behind.
+      WriteRecord(RecordPath(directories_, "server"), *server_).IgnoreError();
+    }
   }
   ASSIGN_OR_RETURN(census.fault, control_.InFault(census.server));
   ASSIGN_OR_RETURN(census.clients, control_.Clients(census.server));
   return census;
 }
 
-absl::Status MpsDaemon::Stop() {
-  const bool quit = process_.Alive() && control_.Quit().ok();
+absl::Status MpsDaemon::Stop(bool hung) {
+  if (hung) process_.Signal(SIGKILL);
+  const bool quit = !hung && process_.Alive() && control_.Quit().ok();
   const int64_t patience_ns = quit ? kExitTimeoutNs : 0;
   if (!process_.WaitForExit(patience_ns) && !End(process_)) {
     return Failed("the MPS daemon (pid {}) will not end", process_.pid());
@@ -151,7 +182,7 @@ absl::Status MpsDaemon::Stop() {
   }
   std::error_code ignored;
   fs::remove_all(directories_.pipes, ignored);
-  fs::remove(RecordPath(directories_), ignored);
+  for (const char* of : {"daemon", "server"}) fs::remove(RecordPath(directories_, of), ignored);
   return absl::OkStatus();
 }
 

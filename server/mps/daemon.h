@@ -26,21 +26,26 @@ class MpsDaemon {
     std::vector<pid_t> clients;
   };
 
-  // Takes over the daemon that an earlier coordinator recorded, if that very process still runs.
-  // Returns null if there is none.
+  // Takes over the daemon that an earlier coordinator recorded, if that very process or its server
+  // still runs. Returns null if there is none.
   static absl::StatusOr<std::unique_ptr<MpsDaemon>> Adopt(const MpsDirectories& directories);
   // Refuses if a daemon answers in the directory already.
   static absl::StatusOr<std::unique_ptr<MpsDaemon>> Start(const MpsDirectories& directories,
-                                                          const std::string& gpu_uuid);
+                                                          const std::string& gpu_uuid,
+                                                          bool multiuser = false);
 
   const MpsControl& control() const { return control_; }
   const Process& process() const { return process_; }
+
+  bool multiuser() const;
+  // Writes its records again if they have been removed. Returns whether they had.
+  absl::StatusOr<bool> RenewRecords() const;
 
   absl::StatusOr<Census> TakeCensus();
   // Whether the server that the last census found is still running.
   bool ServerAlive() const { return server_ && server_->Alive(); }
   // Ends the daemon and its server, and removes their sockets. There must be no clients.
-  absl::Status Stop();
+  absl::Status Stop(bool hung = false);
   // The last lines of its logs, for an error message.
   std::string EndOfLogs() const;
 

@@ -10,13 +10,14 @@ constexpr int64_t kReportDelayNs = 300 * kMillisecond;
 
 bool Unattached(const Worker& command, const Family::Member& member) {
   const bool says_so = member.report && member.report->sms() > 0 && !member.report->mps();
-  return command.orders.grant().mps() && (says_so || member.unlisted_checks >= 2);
+  return command.orders.grant().mps() && (says_so || member.unlisted);
 }
 
 bool Escaped(const Worker& command, const Family::Member& member) {
   if (!command.claim.job.preload()) return false;
   if (member.report) return !member.report->preloaded();
-  return !member.ever_reported && command.heard_at_ns > member.known_since_ns + kReportDelayNs;
+  return !member.ever_reported && command.supervisor.Alive() &&
+         command.heard_at_ns > member.known_since_ns + kReportDelayNs;
 }
 
 std::string Lapse(const Worker& command, const Family::Member& member) {
@@ -33,6 +34,35 @@ std::string Lapse(const Worker& command, const Family::Member& member) {
   return fmt::format("has {} SMs, not the {} granted", member.report->sms(), grant.sms());
 }
 
+// For each means of enforcing, why it fails; empty if it works.
+struct Failures {
+  std::string mps;
+  std::string preload;
+  std::string pool;
+
+  std::string& Of(v1::Member::Part part) {
+    if (part == v1::Member::POOL) return pool;
+    return part == v1::Member::MPS ? mps : preload;
+  }
+};
+
+Failures FailuresOf(const Worker& command) {
+  Failures failures{.preload = command.claim.job.preload() ? "" : "--no-preload"};
+  for (const auto& [pid, member] : command.family.members()) {
+    if (Unattached(command, member))
+      failures.mps = fmt::format("process {} is not an MPS client", pid);
+    if (Escaped(command, member)) {
+      failures.pool = failures.preload =
+          fmt::format("the preload library did not take hold in process {}", pid);
+    }
+    if (member.report && !member.report->problem().empty()) {
+      failures.Of(member.report->problem_part()) =
+          fmt::format("process {} {}", pid, member.report->problem());
+    }
+  }
+  return failures;
+}
+
 }  // namespace
 
 std::vector<std::string> ProcessLapses(const Worker& command) {
@@ -46,24 +76,10 @@ std::vector<std::string> ProcessLapses(const Worker& command) {
 }
 
 void DescribeEnforcement(const Worker& command, v1::WorkerStatus& status) {
+  for (const auto& [pid, member] : command.family.members()) status.add_device_pids(pid);
   const v1::Grant& grant = command.orders.grant();
   const bool host = !grant.cpus().empty();
-  // For each means of enforcing, why it fails; empty if it works.
-  std::string mps;
-  std::string preload = command.claim.job.preload() ? "" : "--no-preload";
-  std::string pool;
-  for (const auto& [pid, member] : command.family.members()) {
-    status.add_device_pids(pid);
-    if (Unattached(command, member)) mps = fmt::format("process {} is not an MPS client", pid);
-    if (Escaped(command, member))
-      pool = preload = fmt::format("the preload library did not take hold in process {}", pid);
-    if (!member.report || member.report->problem().empty()) continue;
-    const v1::Member::Part part = member.report->problem_part();
-    (part == v1::Member::POOL  ? pool
-     : part == v1::Member::MPS ? mps
-                               : preload) =
-        fmt::format("process {} {}", pid, member.report->problem());
-  }
+  const auto [mps, preload, pool] = FailuresOf(command);
   const std::string library = command.claim.linked || host ? "" : preload;
   const auto judge = [&](bool applies, const std::string& part, const std::string& failure) {
     if (applies && failure.empty()) status.add_enforced(part);

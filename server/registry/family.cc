@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kMostMembers = 256;
 constexpr int kMostGenerations = 64;
+constexpr int64_t kListingDelayNs = 5 * kSecond;
 
 }  // namespace
 
@@ -19,7 +20,8 @@ bool Family::Adopt(pid_t pid, const std::vector<pid_t>& heads, int64_t now_ns) {
   pid_t ancestor = pid;
   for (int generation = 0; generation < kMostGenerations; ++generation) {
     if (std::ranges::count(heads, ancestor) > 0 || members_.contains(ancestor)) {
-      members_.emplace(pid, Member{*std::move(process), now_ns});
+      members_.emplace(pid, Member{*std::move(process),
+                                   DescribeProcess(pid).value_or(ProcessInfo()).identity, now_ns});
       return true;
     }
     const std::optional<ProcessInfo> info = DescribeProcess(ancestor);
@@ -29,13 +31,20 @@ bool Family::Adopt(pid_t pid, const std::vector<pid_t>& heads, int64_t now_ns) {
   return false;
 }
 
-// MPS lists a client only while it has a context, so one check can catch it coming or going.
+void Family::Restore(const ProcessIdentity& identity, int64_t now_ns) {
+  absl::StatusOr<Process> process = Process::Open(identity);
+  if (process.ok()) members_.emplace(identity.pid, Member{*std::move(process), identity, now_ns});
+}
+
+// NVML lists a process for a while before MPS does, and for a while after.
 void Family::Check(const DeviceHealth& health) {
   for (auto& [pid, member] : members_) {
     const bool unlisted = health.mps_state == v1::MPS_READY && health.processes &&
                           health.processes->contains(pid) &&
                           std::ranges::count(health.census.clients, pid) == 0;
-    member.unlisted_checks = unlisted ? member.unlisted_checks + 1 : 0;
+    if (!unlisted || member.unlisted_since_ns == 0)
+      member.unlisted_since_ns = unlisted ? health.checked_at_ns : 0;
+    member.unlisted = unlisted && health.checked_at_ns - member.unlisted_since_ns > kListingDelayNs;
   }
 }
 

@@ -17,12 +17,15 @@ class Family {
  public:
   struct Member {
     Process process;
+    ProcessIdentity identity;
     int64_t known_since_ns = 0;
     // What gpulane's library inside it says; absent if there is none, or it is exiting.
     std::optional<v1::Member> report;
     bool ever_reported = false;
-    // Checks in a row that found it on the GPU and not among our MPS server's clients.
-    int unlisted_checks = 0;
+    // Since when every check has found it on the GPU and not among our MPS server's clients; else
+    // 0.
+    int64_t unlisted_since_ns = 0;
+    bool unlisted = false;  // Whether that has lasted.
   };
 
   const std::map<pid_t, Member>& members() const { return members_; }
@@ -30,6 +33,8 @@ class Family {
 
   // Takes the process in if it descends from a member or from one of `heads`.
   bool Adopt(pid_t pid, const std::vector<pid_t>& heads, int64_t now_ns);
+  // For one that an earlier coordinator knew.
+  void Restore(const ProcessIdentity& identity, int64_t now_ns);
   // Takes in a check of the device.
   void Check(const DeviceHealth& health);
   // Replaces the reports.

@@ -4,45 +4,31 @@
 #include <random>
 
 #include "common/grant_text.h"
-#include "common/log.h"
 #include "common/process_id.h"
 #include "common/report_text.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "common/wait.h"
+#include "server/registry/limits.h"
 
 namespace gpulane {
 namespace {
 
-constexpr size_t kLongestNameBytes = 64;
+constexpr int64_t kLongestStoreNs = 2 * kSecond;
 
-// Workers call often while few, and no more than 500 times a second between them when many.
+// Workers call often while few, and about 250 times a second between them when many.
 uint32_t SyncIntervalMs(size_t workers, bool waiting) {
-  return std::max<uint32_t>(waiting ? 20 : 100, 2 * workers);
+  return std::clamp<uint32_t>(4 * workers, waiting ? 20 : 100, 1500);
 }
 
-absl::Status CheckName(const char* what, const std::string& text) {
-  if (text.size() <= kLongestNameBytes && Printable(text) == text) return absl::OkStatus();
-  return Invalid("a worker's {} must be at most {} bytes of text, without control characters", what,
-                 kLongestNameBytes);
-}
-
-absl::StatusOr<Process> OpenSupervisor(const v1::ProcessId& id) {
-  absl::StatusOr<Process> process = Process::Open(FromProto(id));
-  const std::optional<ProcessInfo> info = DescribeProcess(id.pid());
-  if (!process.ok() || !info) {
-    return Failed(
-        "the coordinator cannot see this worker's process ({}); run both on one machine, in one "
-        "pid namespace",
-        id.pid());
-  }
-  // Another user's client would hang in cuInit until this user's had all gone.
-  if (info->uid != geteuid()) {
-    return Failed(
-        "this worker runs as uid {} and the coordinator as uid {}, and MPS serves one user at a "
-        "time; run both as the same user",
-        info->uid, geteuid());
-  }
-  return process;
+// Takes a worker's state, and an interval if it has sent one. Returns whether that was new.
+bool Enter(Page& page, int64_t now_ns, const v1::SyncRequest& state, const v1::Interval& interval,
+           const JobStats& stats) {
+  page.heading.set_state(state.state());
+  page.heading.set_stalled_seconds(state.stalled_seconds());
+  page.heading.set_failure(Printable(state.failure().substr(0, 1024)));
+  page.heading.set_restarts(state.restarts());
+  return page.tally.Add(now_ns, interval, stats, state.oldest_kept());
 }
 
 }  // namespace
@@ -61,18 +47,50 @@ absl::Status NoSuchWorker(const std::string& name) {
   return NotFound("no running worker is named \"{}\"; `gpuctl status` lists them", Printable(name));
 }
 
-absl::Status UnknownSession() {
-  return NotFound("this coordinator does not know the worker, which must be restarted to join it");
-}
-
 std::string NewToken() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
-Registry::Registry(const std::vector<std::unique_ptr<Device>>& devices, const Policy& policy) {
+Registry::Registry(const std::vector<std::unique_ptr<Device>>& devices, const Policy& policy,
+                   ReportBook& book)
+    : book_(book) {
   tenancies_.reserve(devices.size());
-  for (const std::unique_ptr<Device>& device : devices) tenancies_.emplace_back(*device, policy);
+  for (const std::unique_ptr<Device>& device : devices)
+    tenancies_.emplace_back(*device, policy, book.journal());
+}
+
+absl::StatusOr<Policy> Registry::Restore(const Policy& first_policy, bool temporary) {
+  const std::scoped_lock lock(mutex_);
+  temporary_ = temporary;
+  Policy policy = first_policy;
+  for (Tenancy& tenancy : tenancies_) {
+    ASSIGN_OR_RETURN(const std::string found, tenancy.Restore());
+    policy = FindPolicy(found).value_or(policy);
+    for (Worker& worker : tenancy.workers()) Enrol({&tenancy, &worker});
+  }
+  const auto living = [](const Worker& worker) {
+    return worker.join.experiment().empty() && !worker.gone();
+  };
+  if (temporary && !Select(living).empty()) {
+    return Failed(
+        "workers are running without their coordinator; start `gpucoordinator` again, or stop "
+        "them");
+  }
+  for (Tenancy& tenancy : tenancies_) tenancy.Assume(policy);
+  ReapLocked();
+  return policy;
+}
+
+void Registry::AwaitDismissals() {
+  WaitUntil([&] { return WithTenancies([&](const auto& /*all*/) { return retired_.empty(); }); },
+            2 * kLongestStoreNs);
+}
+
+bool Registry::Complete() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::none_of(
+      tenancies_, [](const Tenancy& tenancy) { return tenancy.device().gate().AnyUnclaimed(); });
 }
 
 absl::StatusOr<std::string> Registry::NameFor(const v1::JoinRequest& request) {
@@ -116,48 +134,95 @@ absl::StatusOr<std::pair<Tenancy*, Claim>> Registry::Place(const v1::JoinRequest
     }
   }
   if (best.first != nullptr) return best;
-  Log("{} was {}", name, gpulane::Join(refusals, "; "));
+  journal().Note(v1::Event::REFUSED, "", name,
+                 fmt::format("{} was {}", name, gpulane::Join(refusals, "; ")));
   return Refused("{}", gpulane::Join(refusals, "\n"));
 }
 
-absl::StatusOr<v1::JoinResponse> Registry::Join(const v1::JoinRequest& request) {
-  if (request.class_() != v1::REALTIME && request.class_() != v1::BULK) {
-    return Invalid("a worker's class must be REALTIME or BULK");
-  }
-  RETURN_IF_ERROR(CheckName("name", request.name()));
-  RETURN_IF_ERROR(CheckName("workload", request.workload()));
-  ASSIGN_OR_RETURN(Process supervisor, OpenSupervisor(request.supervisor()));
-
-  const std::scoped_lock lock(mutex_);
+absl::StatusOr<Registry::Placed> Registry::Admit(const v1::JoinRequest& request, const Peer& peer) {
   if (!admitting_) return Refused("the coordinator is shutting down; start it again first");
-  ReapLocked();
+  ASSIGN_OR_RETURN(Process supervisor, Process::Open(FromProto(request.supervisor())));
   ASSIGN_OR_RETURN(const std::string name, NameFor(request));
   ASSIGN_OR_RETURN(const auto placement, Place(request, name));
   const auto& [tenancy, claim] = placement;
   if (Trim(request.name()).empty()) {
     names_given_[request.class_()] = WholeText<uint64_t>(Split(name, "-").back()).value_or(0);
   }
+  ASSIGN_OR_RETURN(Worker* const worker, tenancy->Add({.session = NewToken(),
+                                                       .join = request,
+                                                       .claim = claim,
+                                                       .supervisor = std::move(supervisor),
+                                                       .uid = peer.uid}));
+  return Placed{tenancy, worker};
+}
 
-  ASSIGN_OR_RETURN(Worker* const added, tenancy->Add({.session = NewToken(),
-                                                      .join = request,
-                                                      .claim = claim,
-                                                      .supervisor = std::move(supervisor)}));
-  Worker& worker = *added;
-  const DeviceInfo device = tenancy->device().info();
-  worker.page = &book_.Open();
-  worker.page->experiment = request.experiment();
-  v1::WorkerReport& heading = worker.page->heading;
-  heading.set_name(name);
-  heading.set_class_(request.class_());
-  heading.set_device(device.uuid);
-  heading.set_workload(request.workload());
-  heading.set_state(v1::STARTING);
-  const Placed& placed = sessions_[worker.session] = {tenancy, &worker};
-  Log("{} joined {}: {}", name, device.Label(), GrantText(worker.orders.grant()));
+absl::StatusOr<Registry::Placed> Registry::Resume(v1::JoinRequest request, const Peer& peer) {
+  const v1::JoinResponse given = request.resume();
+  if (sessions_.contains(given.session())) return SessionOf(given.session(), peer);
+  const auto tenancy = std::ranges::find(
+      tenancies_, given.device_uuid(), [](const Tenancy& one) { return one.device().info().uuid; });
+  if (tenancy == tenancies_.end())
+    return Refused("the new coordinator does not have this worker's device");
+  request.clear_resume();
+  request.mutable_request()->set_reserve(given.orders().reserve());
+  request.set_name(given.name());
+  if (!NameFor(request).ok()) request.clear_name();
+  ASSIGN_OR_RETURN(*request.mutable_name(), NameFor(request));
+  v1::WorkerRecord record;
+  *record.mutable_join() = request;
+  record.set_uid(peer.uid);
+  record.set_session(given.session());
+  record.set_joined_ns(NowNs());
+  *record.mutable_gate() = given.gate();
+  v1::Orders& orders = *record.mutable_orders();
+  orders.set_generation(given.orders().generation());
+  orders.set_process_generation(given.orders().process_generation());
+  orders.set_losses(given.orders().losses());
+  *orders.mutable_grant() = given.orders().grant();
+  *orders.mutable_environment() = given.orders().environment();
+  ASSIGN_OR_RETURN(Worker* const worker, tenancy->Resume(record));
+  return Placed{&*tenancy, worker};
+}
+
+void Registry::Enrol(const Placed& placed) {
+  const Worker& worker = *placed.worker;
+  v1::WorkerReport heading;
+  heading.set_name(worker.name());
+  heading.set_class_(worker.join.class_());
+  heading.set_device(placed.tenancy->device().info().uuid);
+  heading.set_workload(worker.join.workload());
+  heading.set_state(worker.state);
+  book_.Open(worker.session, heading, worker.join.experiment());
+  sessions_[worker.session] = placed;
+}
+
+absl::StatusOr<v1::JoinResponse> Registry::Join(v1::JoinRequest request, const Peer& peer) {
+  RETURN_IF_ERROR(CheckJoin(request));
+  const std::optional<ProcessInfo> caller = DescribeProcess(peer.pid);
+  if (!caller ||
+      (request.has_supervisor() && FromProto(request.supervisor()) != caller->identity)) {
+    return Failed(
+        "this worker says that it is process {}, and the kernel that it is {}; run it in the "
+        "coordinator's pid namespace",
+        request.supervisor().pid(), peer.pid);
+  }
+  *request.mutable_supervisor() = ToProto(caller->identity);
+
+  const std::scoped_lock lock(mutex_);
+  ReapLocked();
+  ASSIGN_OR_RETURN(const Placed placed,
+                   request.has_resume() ? Resume(request, peer) : Admit(request, peer));
+  const Worker& worker = *placed.worker;
+  const DeviceInfo device = placed.tenancy->device().info();
+  Enrol(placed);
+  journal().Note(
+      v1::Event::JOINED, device.uuid, worker.name(),
+      fmt::format("{} {} {}: {}", worker.name(), request.has_resume() ? "rejoined" : "joined",
+                  device.Label(), GrantText(worker.orders.grant())));
 
   v1::JoinResponse response;
   response.set_session(worker.session);
-  response.set_name(name);
+  response.set_name(worker.name());
   response.set_device_uuid(device.uuid);
   response.set_device_name(device.name);
   response.set_device_sms(device.capacity.sms);
@@ -172,25 +237,50 @@ v1::Orders Registry::OrdersFor(const Placed& placed) const {
   return orders;
 }
 
-absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request) {
+absl::StatusOr<Registry::Placed> Registry::SessionOf(const std::string& session,
+                                                     const Peer& peer) const {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return NotFound("this coordinator does not know the worker");
+  const Worker& worker = *found->second.worker;
+  if (worker.supervisor.pid() != peer.pid || worker.uid != peer.uid)
+    return Denied("only a worker's own gpuworker may speak for it");
+  return found->second;
+}
+
+absl::Status Registry::CheckSession(const std::string& session, const Peer& peer) {
+  const std::scoped_lock lock(mutex_);
+  return SessionOf(session, peer).status();
+}
+
+absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request, const Peer& peer) {
+  RETURN_IF_ERROR(CheckSync(request));
   ASSIGN_OR_RETURN(const JobStats stats, FromInterval(request.interval()));
   const std::scoped_lock lock(mutex_);
-  const auto found = sessions_.find(request.session());
-  if (found == sessions_.end()) return UnknownSession();
-  const auto [tenancy, worker] = found->second;
-  const int64_t now_ns = NowNs();
-  tenancy->Update(*worker, request, now_ns);
-  worker->page->heading.set_state(request.state());
-  worker->page->heading.set_stalled_seconds(request.stalled_seconds());
-  worker->page->heading.set_failure(Printable(request.failure().substr(0, 1024)));
-  if (request.interval().sequence() > worker->sequence) {
-    worker->sequence = request.interval().sequence();
+  ASSIGN_OR_RETURN(const Placed placed, SessionOf(request.session(), peer));
+  Tenancy& tenancy = *placed.tenancy;
+  Worker& worker = *placed.worker;
+  tenancy.Update(worker, request, NowNs());
+  bool restarted = false;
+  const ReportBook::Receipt receipt = book_.Change(worker.session, [&](Page& page, int64_t now_ns) {
+    restarted = request.restarts() > page.heading.restarts();
     // Only realtime figures are spoiled by a lapse.
-    worker->page->history.Add(now_ns, stats,
-                              worker->claim.realtime ? tenancy->NotInForce(Count::kThoseRunning)
-                                                     : std::vector<std::string>());
+    if (!Enter(page, now_ns, request, request.interval(), stats) || !worker.claim.realtime) return;
+    page.tally.NoteLapses(now_ns, tenancy.NotInForce(Count::kThoseRunning));
+    const std::string cause = tenancy.DelayCause(
+        worker, static_cast<int64_t>(
+                    stats.queue_delay.QuantileNs(900).value_or(stats.queue_delay.max_ns())));
+    if (!cause.empty()) page.tally.NoteDelayCause(now_ns, cause);
+  });
+  if (restarted) {
+    journal().Note(
+        v1::Event::RESTARTED, tenancy.device().info().uuid, worker.name(),
+        fmt::format("{} is starting again: {}", worker.name(), Printable(request.restart_cause())),
+        /*warning=*/true);
   }
-  return OrdersFor(found->second);
+  v1::Orders orders = OrdersFor(placed);
+  orders.set_received_sequence(receipt.received);
+  orders.set_stored_sequence(receipt.stored);
+  return orders;
 }
 
 absl::StatusOr<v1::Reservation> Registry::SetReservation(const v1::SetReservationRequest& request) {
@@ -201,7 +291,9 @@ absl::StatusOr<v1::Reservation> Registry::SetReservation(const v1::SetReservatio
   if (named.empty()) return NoSuchWorker(request.name());
   const auto [tenancy, worker] = named[0];
   RETURN_IF_ERROR(tenancy->SetReservation(*worker, Trim(request.reserve())));
-  Log("{} now has {}", worker->name(), GrantText(worker->orders.grant()));
+  journal().Note(v1::Event::POLICY, tenancy->device().info().uuid, worker->name(),
+                 fmt::format("{} now reserves {}, and has {}", worker->name(),
+                             Trim(request.reserve()), GrantText(worker->orders.grant())));
   v1::Reservation reservation;
   reservation.set_name(worker->name());
   reservation.set_sms(worker->claim.reserve_sms);
@@ -213,21 +305,40 @@ absl::StatusOr<v1::Reservation> Registry::SetReservation(const v1::SetReservatio
 void Registry::ReapLocked() {
   const int64_t now_ns = NowNs();
   for (Tenancy& tenancy : tenancies_) {
-    for (const Worker& worker : tenancy.Reap(now_ns)) {
+    for (Worker& worker : tenancy.Reap(now_ns)) {
       sessions_.erase(worker.session);
-      v1::WorkerReport& heading = worker.page->heading;
-      if (heading.state() != v1::ENDED)
-        heading.set_failure("gpuworker ended without a last report");
-      heading.set_state(v1::ENDED);
-      heading.clear_stalled_seconds();
-      if (heading.failure().empty()) {
-        Log("{} has ended", worker.name());
-      } else {
-        Warn("{} failed: {}", worker.name(), heading.failure());
-      }
-      book_.Close(*worker.page, now_ns);
+      if (temporary_ && worker.join.experiment().empty()) continue;
+      Retire(tenancy, worker);
+      retired_.push_back({&tenancy, std::move(worker), now_ns + kLongestStoreNs});
     }
   }
+  std::erase_if(retired_, [&](const Retired& retired) {
+    if (now_ns < retired.deadline_ns && !book_.Settled(retired.worker.session)) return false;
+    retired.tenancy->Dismiss(retired.worker);
+    return true;
+  });
+}
+
+void Registry::Retire(const Tenancy& tenancy, const Worker& worker) {
+  std::string failure;
+  book_.Change(worker.session, [&](Page& page, int64_t now_ns) {
+    if (worker.parting && CheckSync(worker.parting->last()).ok()) {
+      Enter(page, now_ns, worker.parting->last(), {}, {});
+      for (const v1::Interval& interval : worker.parting->intervals()) {
+        if (const auto stats = FromInterval(interval); stats.ok())
+          page.tally.Add(now_ns, interval, *stats, 0);
+      }
+    }
+    if (page.heading.state() != v1::ENDED)
+      page.heading.set_failure("gpuworker ended without a last report");
+    page.tally.CountMissing(worker.jobs_in_all);
+    failure = page.heading.failure();
+  });
+  book_.Close(worker.session);
+  journal().Note(v1::Event::STOPPED, tenancy.device().info().uuid, worker.name(),
+                 failure.empty() ? worker.name() + " has ended"
+                                 : fmt::format("{} failed: {}", worker.name(), failure),
+                 !failure.empty());
 }
 
 v1::Status Registry::Status() {
@@ -239,9 +350,8 @@ v1::Status Registry::Status() {
 }
 
 absl::StatusOr<v1::Report> Registry::Report(const v1::GetReportRequest& request) {
-  const std::scoped_lock lock(mutex_);
-  ReapLocked();
-  return book_.Read(request, NowNs());
+  WithTenancies([](const auto& /*tenancies*/) {});
+  return book_.Read(request);
 }
 
 std::vector<Registry::Placed> Registry::Select(const Filter& filter) {
@@ -264,6 +374,7 @@ std::vector<Registry::Handle> Registry::Find(const Filter& filter) {
                        .device = &tenancy->device(),
                        .supervisor = worker->supervisor.Duplicate(),
                        .grace_ns = worker->join.grace_ms() * kMillisecond,
+                       .uid = worker->uid,
                        .command = worker->command()});
     std::vector<Process>& jobs = handles.back().jobs;
     if (worker->job) jobs.push_back(worker->job->Duplicate());

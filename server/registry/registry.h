@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "gpulane/v1/coordinator.pb.h"
-#include "server/registry/report_book.h"
 #include "server/registry/tenancy.h"
+#include "server/store/report_book.h"
 
 namespace gpulane {
 
@@ -24,17 +24,35 @@ class Registry {
     Device* device;
     Process supervisor;
     int64_t grace_ns;
+    uid_t uid;
     bool command;
     // The job process, and a command's others that are known.
     std::vector<Process> jobs;
   };
   using Filter = std::function<bool(const Worker&)>;
 
-  // The devices must outlive the registry.
-  Registry(const std::vector<std::unique_ptr<Device>>& devices, const Policy& policy);
+  // The calling process, as the kernel names it.
+  struct Peer {
+    pid_t pid = 0;
+    uid_t uid = 0;
+  };
 
-  absl::StatusOr<v1::JoinResponse> Join(const v1::JoinRequest& request);
-  absl::StatusOr<v1::Orders> Sync(const v1::SyncRequest& request);
+  // The devices and the book must outlive the registry.
+  Registry(const std::vector<std::unique_ptr<Device>>& devices, const Policy& policy,
+           ReportBook& book);
+
+  // Rebuilds the ledger from an earlier coordinator's records. Returns the policy to carry on with.
+  // A `temporary` coordinator refuses living workers, and leaves ended ones for a lasting one to
+  // store.
+  absl::StatusOr<Policy> Restore(const Policy& first_policy, bool temporary);
+  // Whether every living worker of an earlier coordinator is in the ledger.
+  bool Complete();
+  // Waits until no ended worker has files left.
+  void AwaitDismissals();
+
+  absl::StatusOr<v1::JoinResponse> Join(v1::JoinRequest request, const Peer& peer);
+  absl::StatusOr<v1::Orders> Sync(const v1::SyncRequest& request, const Peer& peer);
+  absl::Status CheckSession(const std::string& session, const Peer& peer);
   absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
 
   v1::Status Status();
@@ -44,6 +62,7 @@ class Registry {
   void ForEach(const Filter& filter, const std::function<void(Worker&)>& change);
   void SetAdmitting(bool admitting);
   void ForgetFigures(const std::string& experiment);
+  Journal& journal() { return book_.journal(); }
 
   // Runs `action` on the devices' tenancies, in the devices' order, under the lock.
   template <typename Action>
@@ -59,20 +78,35 @@ class Registry {
     Worker* worker = nullptr;
   };
 
+  // An ended worker keeps its record and its slot until its last figures are stored, so that if
+  // this coordinator is killed before that, the next can still account for them.
+  struct Retired {
+    Tenancy* tenancy;
+    Worker worker;
+    int64_t deadline_ns;
+  };
+
   // Returns the shares of workers whose processes are gone. Every query begins with it.
   void ReapLocked();
   std::vector<Placed> Select(const Filter& filter);
   absl::StatusOr<std::string> NameFor(const v1::JoinRequest& request);
   absl::StatusOr<std::pair<Tenancy*, Claim>> Place(const v1::JoinRequest& request,
                                                    const std::string& name);
+  absl::StatusOr<Placed> Admit(const v1::JoinRequest& request, const Peer& peer);
+  absl::StatusOr<Placed> Resume(v1::JoinRequest request, const Peer& peer);
+  absl::StatusOr<Placed> SessionOf(const std::string& session, const Peer& peer) const;
+  void Enrol(const Placed& placed);
+  void Retire(const Tenancy& tenancy, const Worker& worker);
   v1::Orders OrdersFor(const Placed& placed) const;
 
   std::mutex mutex_;
   std::vector<Tenancy> tenancies_;
   std::map<std::string, Placed> sessions_;
-  ReportBook book_;
+  std::list<Retired> retired_;
+  ReportBook& book_;
   std::map<v1::WorkerClass, uint64_t> names_given_;
   bool admitting_ = true;
+  bool temporary_ = false;
 };
 
 // The node's own worker of that name, not an experiment's.
@@ -80,7 +114,6 @@ Registry::Filter Named(const std::string& name);
 Registry::Filter InSession(const std::string& session);
 
 absl::Status NoSuchWorker(const std::string& name);
-absl::Status UnknownSession();
 
 // 128 random bits, as text.
 std::string NewToken();

@@ -13,8 +13,7 @@ namespace {
 constexpr int64_t kSupervisorPatienceNs = 3 * kSecond;
 constexpr int64_t kKillTimeoutNs = 10 * kSecond;
 
-// Every process of a worker but its supervisor.
-std::vector<Process> ProcessesOf(const Registry::Handle& worker) {
+std::vector<Process> FamilyOf(const Registry::Handle& worker) {
   std::vector<Process> processes;
   std::vector<pid_t> roots;
   for (const Process& job : worker.jobs) {
@@ -32,6 +31,15 @@ std::vector<Process> ProcessesOf(const Registry::Handle& worker) {
   return processes;
 }
 
+// Every process of a worker but its supervisor, and but those that its user could not signal.
+std::vector<Process> ProcessesOf(const Registry::Handle& worker) {
+  std::vector<Process> processes = FamilyOf(worker);
+  std::erase_if(processes, [&](const Process& process) {
+    return worker.uid != 0 && UserOf(process.pid()) != worker.uid;
+  });
+  return processes;
+}
+
 // Does what the command's supervisor would, were it there.
 void AskOrphanToStop(const Registry::Handle& worker) {
   for (const Process& process : ProcessesOf(worker)) {
@@ -41,11 +49,12 @@ void AskOrphanToStop(const Registry::Handle& worker) {
   }
 }
 
-absl::Status AwaitEnd(Registry& registry, const Registry::Handle& worker, int64_t ordered_at_ns) {
+absl::Status AwaitEnd(Registry& registry, const Registry::Handle& worker, int64_t ordered_at_ns,
+                      bool force) {
   const auto gone = [&] { return registry.Find(InSession(worker.session)).empty(); };
-  const int64_t deadline_ns = ordered_at_ns + worker.grace_ns + kSupervisorPatienceNs;
+  const int64_t deadline_ns = ordered_at_ns + worker.grace_ns + (force ? 0 : kSupervisorPatienceNs);
   if (WaitUntil(gone, deadline_ns - NowNs())) return absl::OkStatus();
-  RETURN_IF_ERROR(EvictJob(registry, worker.session));
+  RETURN_IF_ERROR(EvictJob(registry, worker.session, force));
   if (!WaitUntil(gone, kSecond)) worker.supervisor.Signal(SIGKILL);
   if (WaitUntil(gone, kKillTimeoutNs)) return absl::OkStatus();
   return Failed("{} does not end even when killed; see dmesg", worker.name);
@@ -60,7 +69,8 @@ std::string FailureOf(Registry& registry, const std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filter& filter) {
+absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filter& filter,
+                                        bool force) {
   const std::vector<Registry::Handle> workers = registry.Find(filter);
   registry.ForEach(filter, [](Worker& worker) { worker.orders.set_stop(true); });
   const int64_t ordered_at_ns = NowNs();
@@ -70,7 +80,7 @@ absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filt
   absl::Status outcome;
   v1::Stopped stopped;
   for (const Registry::Handle& worker : workers) {
-    outcome.Update(AwaitEnd(registry, worker, ordered_at_ns));
+    outcome.Update(AwaitEnd(registry, worker, ordered_at_ns, force));
     v1::StoppedWorker& entry = *stopped.add_workers();
     entry.set_name(worker.name);
     entry.set_failure(FailureOf(registry, worker.name));
@@ -86,8 +96,10 @@ void EndUntendedJobs(Registry& registry) {
   const auto overdue = [&](const Worker& worker) {
     return untended_for(worker, kSupervisorPatienceNs);
   };
-  for (const Registry::Handle& worker : registry.Find(overdue)) {
-    for (const Process& job : worker.jobs) job.Signal(SIGTERM);
+  const std::vector<Registry::Handle> untended = registry.Find(overdue);
+  if (untended.empty()) return;
+  for (const Registry::Handle& worker : untended) {
+    for (const Process& job : ProcessesOf(worker)) job.Signal(SIGTERM);
   }
   const auto stuck = [&](const Worker& worker) {
     return untended_for(worker, kSupervisorPatienceNs + worker.join.grace_ms() * kMillisecond);
@@ -99,17 +111,22 @@ void EndUntendedJobs(Registry& registry) {
   }
 }
 
-absl::Status EvictJob(Registry& registry, const std::string& session) {
+absl::Status EvictJob(Registry& registry, const std::string& session, bool force) {
   for (const Registry::Handle& worker : registry.Find(InSession(session))) {
     const std::vector<Process> processes = ProcessesOf(worker);
     if (processes.empty()) continue;
-    Warn("{} has not drained; terminating its job process", worker.name);
-    if (const absl::Status disarmed = worker.device->Disarm(processes); !disarmed.ok()) {
+    const absl::Status disarmed = worker.device->Disarm(processes);
+    if (!disarmed.ok() && !force) {
       return Failed(
-          "{}'s job process ({}) was left running, since killing it could hang other MPS clients: "
-          "{}",
+          "{0}'s job process ({1}) was left running, since killing it could hang other MPS "
+          "clients: {2}. "
+          "To take that risk, run `gpuctl stop` with --force",
           worker.name, processes[0].pid(), Message(disarmed));
     }
+    registry.journal().Note(v1::Event::FAULT, worker.device->info().uuid, worker.name,
+                            fmt::format("{} has not drained, and is {}", worker.name,
+                                        disarmed.ok() ? "terminated" : "killed by force"),
+                            /*warning=*/true);
     for (const Process& process : processes) process.Signal(SIGKILL);
   }
   return absl::OkStatus();

@@ -5,7 +5,6 @@
 
 #include "common/process_id.h"
 #include "common/proto_equal.h"
-#include "server/registry/enforcement.h"
 
 namespace gpulane {
 namespace {
@@ -24,16 +23,6 @@ bool SameForLife(const Worker& worker, const v1::Grant& grant, const Environment
          old.low_priority() == grant.low_priority() && old.memory_bytes() == grant.memory_bytes();
 }
 
-// Realtime begins once the whole plan is in force. Bulk begins once no other bulk can still be
-// using SMs that it has lost, so that the caps in use never sum to more than the plan's.
-bool MustWaitFor(const Worker& worker, const Worker& other) {
-  if (&other == &worker || other.up_to_date()) return false;
-  // A command's share does not change, and it starts under whatever grant it has by then.
-  if (other.command() && (!other.job || !worker.claim.realtime)) return false;
-  if (!worker.claim.realtime) return !other.claim.realtime && other.job.has_value();
-  return other.job.has_value() || (other.state != v1::ENDED && !other.silent(NowNs()));
-}
-
 GateSlots::Use GateUse(const Claim& claim) {
   if (claim.realtime) return GateSlots::Use::kHolder;
   if (claim.job.command()) return GateSlots::Use::kMixedLane;
@@ -48,21 +37,6 @@ bool Follow(double measured_us, int64_t& planned_ns) {
     return false;
   planned_ns = std::llround(ns);
   return true;
-}
-
-void DescribeWorker(const Worker& worker, v1::WorkerStatus& status) {
-  status.set_name(worker.name());
-  status.set_class_(worker.join.class_());
-  status.set_workload(worker.join.workload());
-  status.set_state(worker.state);
-  status.set_pid(worker.supervisor.pid());
-  status.set_job_pid(worker.job ? worker.job->pid() : 0);
-  *status.mutable_asked() = worker.join.request();
-  if (worker.claim.realtime && status.asked().reserve().empty()) {
-    status.mutable_asked()->set_reserve(kDefaultReserve);
-  }
-  *status.mutable_granted() = worker.orders.grant();
-  if (worker.measured) *status.mutable_measured() = *worker.measured;
 }
 
 }  // namespace
@@ -109,6 +83,82 @@ absl::StatusOr<Worker*> Tenancy::Add(Worker worker) {
   return &added;
 }
 
+absl::StatusOr<Worker*> Tenancy::TakeBack(Worker worker) {
+  const ProcessIdentity owner = FromProto(worker.join.supervisor());
+  if (!device_->gate().Reclaim(GateUse(worker.claim), worker.gate, owner)) {
+    ASSIGN_OR_RETURN(worker.gate, device_->gate().Take(GateUse(worker.claim), owner));
+    worker.lost_gate = true;
+  }
+  // Its evaluation has ended with the coordinator.
+  if (!worker.join.experiment().empty()) worker.orders.set_stop(true);
+  return &workers_.emplace_back(std::move(worker));
+}
+
+absl::StatusOr<std::string> Tenancy::Restore() {
+  std::vector<std::string> damaged;
+  ASSIGN_OR_RETURN(const std::vector<v1::WorkerRecord> records, records_.Load(damaged));
+  std::string policy;
+  for (const v1::WorkerRecord& record : records) {
+    absl::StatusOr<Worker> worker = WorkerFrom(record, device_->info().capacity);
+    const absl::StatusOr<Worker*> taken =
+        worker.ok() ? TakeBack(*std::move(worker)) : worker.status();
+    if (!taken.ok()) damaged.push_back(device_->records_directory() / record.session());
+    if (!taken.ok() || (*taken)->gone()) continue;
+    if (record.first_policy() == first_policy_ && record.join().experiment().empty())
+      policy = record.policy();
+    if (device_->info().capacity.host()) continue;
+    device_->Assume({.highest_priority = record.highest_priority(),
+                     .pool_step = record.pool_step(),
+                     .least_cluster_pool = record.least_cluster_pool()});
+  }
+  for (const std::string& path : damaged) {
+    journal_->Fault(device_->info().uuid,
+                    path + " is damaged; if its worker lives, it will bring its own record");
+  }
+  return policy;
+}
+
+absl::StatusOr<Worker*> Tenancy::Resume(const v1::WorkerRecord& record) {
+  const Capacity capacity = device_->info().capacity;
+  ASSIGN_OR_RETURN(Worker worker, WorkerFrom(record, capacity));
+  RETURN_IF_ERROR(Admit(capacity, Claims(), worker.claim));
+  ASSIGN_OR_RETURN(Worker* const taken, TakeBack(std::move(worker)));
+  Replan();
+  return taken;
+}
+
+void Tenancy::Save(Worker& worker) {
+  const DeviceInfo device = device_->info();
+  v1::WorkerRecord shared;
+  shared.set_policy(policy_.name);
+  shared.set_first_policy(first_policy_);
+  shared.set_highest_priority(device.capacity.highest_priority);
+  shared.set_pool_step(device.capacity.pool_step);
+  shared.set_least_cluster_pool(device.capacity.least_cluster_pool);
+  const absl::Status saved = records_.Save(worker, shared);
+  if (saved.ok()) return;
+  const bool known = !record_problem_.empty();
+  record_problem_ = Message(saved) + "; after a restart, only workers that answer would be known";
+  if (!known) journal_->Fault(device.uuid, record_problem_);
+}
+
+void Tenancy::RenewFiles() {
+  device_->RenewFiles();
+  bool removed = false;
+  for (Worker& worker : workers_) {
+    if (worker.record.empty() || records_.Has(worker)) continue;
+    worker.record.clear();
+    removed = true;
+  }
+  if (removed)
+    journal_->Fault(device_->info().uuid, device_->records_directory().string() +
+                                              " has lost workers' records; writing them again");
+  if (!removed && record_problem_.empty()) return;
+  for (Worker& worker : workers_) Save(worker);
+  if (std::ranges::all_of(workers_, [&](const Worker& worker) { return records_.Has(worker); }))
+    record_problem_.clear();
+}
+
 absl::Status Tenancy::SetReservation(Worker& worker, const std::string& reserve) {
   v1::Request request = worker.join.request();
   request.set_reserve(reserve);
@@ -149,6 +199,9 @@ std::vector<std::string> Tenancy::Replan() {
     worker.claim.gating_kernels = grant->gate_kernels();
     worker.claim.gating_copies = grant->gate_copies();
     ++grant;
+    // Before the worker can learn of it, so that no later coordinator gives out that generation
+    // again.
+    Save(worker);
   }
   return restarted;
 }
@@ -163,8 +216,22 @@ void Tenancy::ForgetJob(Worker& worker, int64_t now_ns) {
   worker.measured.reset();
 }
 
-void Tenancy::AdoptProcesses(const DeviceHealth& health, int64_t now_ns) {
-  if (std::exchange(adopted_at_ns_, health.checked_at_ns) == health.checked_at_ns) return;
+void Tenancy::FollowHealth(int64_t now_ns) {
+  if (device_->checked_at_ns() == health_.checked_at_ns) return;
+  const uint64_t known_losses = std::exchange(health_, device_->health()).losses;
+  AdoptProcesses(now_ns);
+  if (health_.losses == known_losses) return;
+  for (Worker& worker : workers_) {
+    const std::vector<pid_t> pids = worker.Pids();
+    if (std::ranges::find_first_of(pids, health_.lost_clients) == pids.end()) continue;
+    worker.orders.set_losses(worker.orders.losses() + 1);
+    worker.orders.set_fault(health_.census.fault);
+    Save(worker);
+  }
+}
+
+void Tenancy::AdoptProcesses(int64_t now_ns) {
+  const DeviceHealth& health = health_;
   std::set<pid_t> pids(health.census.clients.begin(), health.census.clients.end());
   if (health.processes && InInitialPidNamespace()) {
     for (const auto& [pid, bytes] : *health.processes) pids.insert(pid);
@@ -178,6 +245,7 @@ void Tenancy::AdoptProcesses(const DeviceHealth& health, int64_t now_ns) {
     std::erase_if(pids,
                   [&](pid_t pid) { return worker.family.Adopt(pid, worker.Heads(), now_ns); });
     worker.family.Check(health);
+    Save(worker);
   }
 }
 
@@ -213,154 +281,84 @@ bool Tenancy::Learn(Worker& worker, const v1::SyncRequest& report, int64_t now_n
 }
 
 void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns) {
+  const auto recorded = [&] {
+    return std::tuple(worker.state, worker.generation, worker.job_id.pid(),
+                      worker.family.members().size());
+  };
+  const auto before = recorded();
+  FollowHealth(now_ns);
   worker.state = report.state();
   worker.heard_at_ns = now_ns;
-  if (worker.job && !worker.job->Alive()) ForgetJob(worker, now_ns);
+  if (worker.job && worker.job->pid() != report.job().pid() && !worker.job->Alive())
+    ForgetJob(worker, now_ns);
   if (!worker.job && report.has_job()) {
     // Only the supervisor's own child, since eviction will kill whatever is named here.
     const std::optional<ProcessInfo> info = DescribeProcess(report.job().pid());
     absl::StatusOr<Process> job = Process::Open(FromProto(report.job()));
-    if (info && info->parent == worker.supervisor.pid() && job.ok()) worker.job = *std::move(job);
+    if (info && info->parent == worker.supervisor.pid() && job.ok()) {
+      worker.job = *std::move(job);
+      worker.job_id = report.job();
+      if (worker.orders.grant().mps()) device_->SetOccupied(true);
+    }
   }
-  if (!worker.job || worker.job->pid() != report.job().pid() || !report.has_measured()) return;
-  if (!worker.measured) {
-    worker.measured_at_ns = now_ns;
-    device_->Refresh();
+  if (worker.job && worker.job->pid() == report.job().pid() && report.has_measured()) {
+    if (!worker.measured) {
+      worker.measured_at_ns = now_ns;
+      device_->Refresh();
+    }
+    worker.generation = report.generation();
+    worker.measured = report.measured();
+    if (Learn(worker, report, now_ns)) Replan();
   }
-  worker.generation = report.generation();
-  worker.measured = report.measured();
-  if (Learn(worker, report, now_ns)) Replan();
+  if (recorded() != before) Save(worker);
+}
+
+bool Tenancy::FollowProcesses(Worker& worker, int64_t now_ns) {
+  if (worker.job && !worker.job->Alive()) ForgetJob(worker, now_ns);
+  for (const pid_t pid : worker.family.Reap()) ended_jobs_[pid] = now_ns;
+  worker.claim.processes = std::max<uint32_t>(worker.family.members().size(), 1);
+  const bool orphan = worker.orphan = !worker.supervisor.Alive();
+  if (orphan && !worker.job && worker.family.empty()) return true;
+
+  bool untended = false;
+  if (worker.command()) {
+    // Only its user ends a command, unless it has lost its context and keeps MPS from recovering.
+    untended = (orphan || worker.silent(now_ns)) && health_.census.fault && worker.orders.fault();
+  } else if (worker.job) {
+    if (orphan) worker.state = v1::DRAINING;
+    untended = orphan ||
+               (!worker.claim.realtime && worker.needs_supervisor() && worker.silent(now_ns)) ||
+               (worker.silent(now_ns) && health_.census.fault && worker.orders.fault());
+  }
+  if (!untended || worker.untended_since_ns == 0) worker.untended_since_ns = untended ? now_ns : 0;
+  return false;
 }
 
 std::list<Worker> Tenancy::Reap(int64_t now_ns) {
-  const DeviceHealth health = device_->health();
-  const int64_t checked_at_ns = health.checked_at_ns;
-  AdoptProcesses(health, now_ns);
+  FollowHealth(now_ns);
   std::erase_if(ended_jobs_, [&](auto& job) {
-    return job.second + kSecond < (checked_at_ns == 0 ? now_ns : checked_at_ns);
+    return job.second + kSecond < (health_.checked_at_ns == 0 ? now_ns : health_.checked_at_ns);
   });
   std::list<Worker> gone;
   for (auto next = workers_.begin(); next != workers_.end();) {
     const auto worker = next++;
-    if (worker->job && !worker->job->Alive()) ForgetJob(*worker, now_ns);
-    for (const pid_t pid : worker->family.Reap()) ended_jobs_[pid] = now_ns;
-    worker->claim.processes = std::max<uint32_t>(worker->family.members().size(), 1);
-    const bool orphan = !worker->supervisor.Alive();
-    if (orphan && !worker->job && worker->family.empty()) {
-      gone.splice(gone.end(), workers_, worker);
-      continue;
-    }
-    if (worker->command()) continue;  // Only its user ends a command.
-    if (orphan) worker->state = v1::DRAINING;
-    const bool encroaching =
-        !worker->claim.realtime && worker->needs_supervisor() && worker->silent(now_ns);
-    if (!worker->job || (!orphan && !encroaching)) {
-      worker->untended_since_ns = 0;
-    } else if (worker->untended_since_ns == 0) {
-      worker->untended_since_ns = now_ns;
-    }
+    if (FollowProcesses(*worker, now_ns)) gone.splice(gone.end(), workers_, worker);
   }
-  for (const Worker& worker : gone)
-    device_->gate().GiveBack(GateUse(worker.claim), worker.gate.slot());
+  device_->SetOccupied(std::ranges::any_of(workers_, [](const Worker& worker) {
+    return worker.orders.grant().mps() && (worker.job || !worker.family.empty());
+  }));
+  for (Worker& worker : gone) {
+    device_->gate().Vacate(GateUse(worker.claim), worker.gate.slot());
+    worker.jobs_in_all = device_->gate().JobsOf(GateUse(worker.claim), worker.gate.slot());
+    worker.parting = ReadParting(worker);
+  }
   if (!gone.empty()) Replan();
   return gone;
 }
 
-v1::Orders Tenancy::OrdersFor(const Worker& worker) const {
-  v1::Orders orders = worker.orders;
-  orders.set_policy(policy_.name);
-  const auto obstacle = std::ranges::find_if(
-      workers_, [&](const Worker& other) { return MustWaitFor(worker, other); });
-  orders.set_clear_to_run(obstacle == workers_.end());
-  if (obstacle != workers_.end()) orders.set_waiting_for(obstacle->name());
-  if (const auto notes = plan_.notes_for.find(worker.name()); notes != plan_.notes_for.end()) {
-    orders.mutable_notes()->Add(notes->second.begin(), notes->second.end());
-  }
-  if (worker.command() || worker.state != v1::RUNNING) {
-    for (const std::string& cause : WhyUnprotected(worker)) orders.add_unprotected(cause);
-  }
-  if (!worker.command()) return orders;
-  if (const auto lapses = ProcessLapses(worker); !lapses.empty()) orders.set_escape(lapses[0]);
-  if (!worker.claim.realtime) orders.set_spare_memory_bytes(SpareMemory(device_->health()));
-  return orders;
-}
-
-// A bulk worker counts as protected when realtime workers are protected from it.
-std::vector<std::string> Tenancy::WhyUnprotected(const Worker& worker) const {
-  std::vector<std::string> causes =
-      worker.claim.realtime ? NotInForce(Count::kThoseRunning) : ProcessLapses(worker);
-  const v1::Grant& grant = worker.orders.grant();
-  const auto own = [&](const std::string& lapse) { return lapse.starts_with(worker.name() + " "); };
-  if (!worker.claim.realtime) std::ranges::copy_if(plan_.lapses, std::back_inserter(causes), own);
-  if (policy_.partition == Policy::Partition::kNone && !policy_.gate) {
-    causes.push_back(fmt::format("the {} policy keeps no SMs free and has no gate", policy_.name));
-  } else if (worker.claim.realtime && grant.reserved_sms() == 0 && !grant.gate_kernels()) {
-    causes.emplace_back("it has neither SMs kept free nor the gate");
-  }
-  return causes;
-}
-
-std::vector<std::string> Tenancy::Foreigners() const {
-  std::set<pid_t> ours;
-  for (const auto& [pid, ended_ns] : ended_jobs_) ours.insert(pid);
-  for (const Worker& worker : workers_) {
-    for (const pid_t pid : worker.Pids()) ours.insert(pid);
-  }
-  return Strangers(device_->health(), std::move(ours), InInitialPidNamespace());
-}
-
-std::vector<std::string> Tenancy::NotInForce(Count count) const {
-  const DeviceHealth health = device_->health();
-  std::vector<std::string> causes = WorkerLapses(workers_, health, count);
-  if (policy_.mps && health.mps_state == v1::MPS_DEGRADED) causes.emplace_back("MPS is degraded");
-  causes.insert(causes.end(), plan_.lapses.begin(), plan_.lapses.end());
-  std::ranges::move(Foreigners(), std::back_inserter(causes));
-  return causes;
-}
-
-void Tenancy::Describe(v1::Status& status) const {
-  const DeviceInfo info = device_->info();
-  const DeviceHealth health = device_->health();
-  const std::vector<Claim> claims = Claims();
-  const std::vector<std::string> causes = NotInForce(Count::kEveryWorker);
-
-  v1::DeviceStatus& device = *status.add_devices();
-  device.set_index(info.index);
-  device.set_uuid(info.uuid);
-  device.set_name(info.name);
-  device.set_pci_address(info.pci_address);
-  device.set_sms(info.capacity.sms);
-  device.set_reserved_sms(ReservedSms(claims));
-  device.set_memory_bytes(info.capacity.memory_bytes);
-  device.set_promised_memory_bytes(PromisedMemory(claims));
-  device.set_policy(policy_.name);
-  device.set_mps_state(health.mps_state);
-  device.set_mps_problem(health.mps_problem);
-  if (health.daemon != 0) device.set_mps_pipe_directory(device_->pipe_directory());
-  device.set_mps_daemon_pid(health.daemon);
-  device.set_mps_server_pid(health.census.server);
-  device.mutable_mps_client_pids()->Add(health.census.clients.begin(), health.census.clients.end());
-  device.set_in_force(causes.empty());
-  device.mutable_not_in_force()->Add(causes.begin(), causes.end());
-  device.mutable_notes()->Add(plan_.notes.begin(), plan_.notes.end());
-  device.set_headroom_sms(info.capacity.headroom_sms);
-  if (health.free_bytes) device.set_free_memory_bytes(*health.free_bytes);
-  if (!experiment.empty()) device.add_notes("`gpuctl evaluate` is using it");
-  if (!info.capacity.host() && !health.processes) {
-    device.add_notes("NVML does not answer, so foreign processes go unnoticed");
-  }
-
-  for (const Worker& worker : workers_) {
-    v1::WorkerStatus& described = *status.add_workers();
-    DescribeWorker(worker, described);
-    if (worker.command()) DescribeEnforcement(worker, described);
-    if (worker.command() && !worker.supervisor.Alive()) {
-      device.add_notes(worker.name() +
-                       "'s gpuworker has ended, so it keeps its share and reports nothing");
-    }
-    described.set_device(info.uuid);
-    described.set_in_force(causes.empty());
-  }
+void Tenancy::Dismiss(const Worker& worker) {
+  device_->gate().GiveBack(GateUse(worker.claim), worker.gate.slot());
+  records_.Remove(worker);
 }
 
 absl::StatusOr<size_t> SelectTenancy(const std::vector<Tenancy>& tenancies, std::string_view text) {

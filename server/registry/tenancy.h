@@ -9,13 +9,20 @@
 #include "server/devices/device.h"
 #include "server/policy/plan.h"
 #include "server/registry/in_force.h"
+#include "server/registry/worker_records.h"
 
 namespace gpulane {
 
 // The workers on one device, and the plan that they are under. Not thread-safe.
 class Tenancy {
  public:
-  Tenancy(Device& device, const Policy& policy) : device_(&device), policy_(policy) {}
+  // `policy` is the one that the coordinator was started with.
+  Tenancy(Device& device, const Policy& policy, Journal& journal)
+      : device_(&device),
+        journal_(&journal),
+        first_policy_(policy.name),
+        policy_(policy),
+        records_(device.records_directory()) {}
 
   Device& device() const { return *device_; }
   const Policy& policy() const { return policy_; }
@@ -30,23 +37,42 @@ class Tenancy {
   absl::StatusOr<Claim> Consider(const v1::JoinRequest& request, const std::string& name) const;
   // Gives the worker a place in the gate, and a grant.
   absl::StatusOr<Worker*> Add(Worker worker);
+  // Takes in the workers that an earlier coordinator recorded, dead ones too, with their grants as
+  // they were. Returns the policy that they are under, if this one was started with the same as
+  // that.
+  absl::StatusOr<std::string> Restore();
+  // The same for one that brings its own record.
+  absl::StatusOr<Worker*> Resume(const v1::WorkerRecord& record);
+  // Puts back files that have been removed.
+  void RenewFiles();
   absl::Status SetReservation(Worker& worker, const std::string& reserve);
+  // Without planning.
+  void Assume(const Policy& policy) { policy_ = policy; }
   // Returns the workers whose job process must restart.
   std::vector<std::string> SetPolicy(const Policy& policy);
   void Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);
-  // Removes and returns the workers whose processes are gone.
+  // Removes and returns the workers whose processes are gone. Each must then be dismissed.
   std::list<Worker> Reap(int64_t now_ns);
+  void Dismiss(const Worker& worker);
 
   v1::Orders OrdersFor(const Worker& worker) const;
   std::vector<std::string> Foreigners() const;
   std::vector<std::string> NotInForce(Count count) const;
+  // See WorkerReport.delay_cause.
+  std::string DelayCause(const Worker& worker, int64_t longest_delay_ns) const;
   // Adds the device and its workers.
   void Describe(v1::Status& status) const;
 
  private:
   std::vector<std::string> Replan();
   void ForgetJob(Worker& worker, int64_t now_ns);
-  void AdoptProcesses(const DeviceHealth& health, int64_t now_ns);
+  absl::StatusOr<Worker*> TakeBack(Worker worker);
+  void Save(Worker& worker);
+  // Takes in the device's latest check.
+  void FollowHealth(int64_t now_ns);
+  void AdoptProcesses(int64_t now_ns);
+  // Returns whether all its processes are gone.
+  bool FollowProcesses(Worker& worker, int64_t now_ns);
   // Follows what has been measured of a worker. Returns whether the plan may change for it.
   bool Learn(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);
   // Memory that realtime workers have reserved and not yet taken.
@@ -54,10 +80,14 @@ class Tenancy {
   std::vector<std::string> WhyUnprotected(const Worker& worker) const;
 
   Device* device_;
+  Journal* journal_;
+  std::string first_policy_;
   Policy policy_;
+  WorkerRecords records_;
+  std::string record_problem_;
+  DeviceHealth health_;
   std::list<Worker> workers_;
   Plan plan_;
-  int64_t adopted_at_ns_ = 0;  // The device check whose processes were last matched to commands.
   // Job processes that a device check may still list, and when they ended.
   std::map<pid_t, int64_t> ended_jobs_;
 };

@@ -5,10 +5,9 @@
 
 #include "common/abi/clock.h"
 #include "common/process.h"
-#include "gpulane/v1/session.pb.h"
+#include "gpulane/v1/stored.pb.h"
 #include "server/policy/ledger.h"
 #include "server/registry/family.h"
-#include "server/registry/report_book.h"
 
 namespace gpulane {
 
@@ -18,23 +17,32 @@ struct Worker {
   v1::JoinRequest join;
   Claim claim;
   Process supervisor;
-  ReportBook::Page* page = nullptr;
+  uid_t uid = 0;
+  int64_t joined_ns = NowNs();
 
   v1::GateTicket gate;
+  bool lost_gate = false;  // It uses one that was removed while no coordinator ran.
   v1::Orders orders;
 
   // As it last reported them.
   std::optional<Process> job;
+  v1::ProcessId job_id;
   Family family;  // Of a command.
   v1::WorkerState state = v1::STARTING;
   uint64_t generation = 0;
   std::optional<v1::Measured> measured;
   int64_t measured_at_ns = 0;  // When this job process first reported that.
-  uint64_t sequence = 0;
   int64_t heard_at_ns = NowNs();
 
+  bool orphan = false;  // Its supervisor had ended when it was last looked at.
   // Since when its job process has run with nobody to stop it or to pass on its new grant; else 0.
   int64_t untended_since_ns = 0;
+
+  // As last written to its file.
+  std::string record;
+  // Found once its processes are gone.
+  uint64_t jobs_in_all = 0;
+  std::optional<v1::Parting> parting;
 
   const std::string& name() const { return claim.name; }
   bool command() const { return claim.job.command(); }
@@ -54,6 +62,7 @@ struct Worker {
   }
   bool leaving() const { return state == v1::DRAINING || state == v1::ENDED; }
   bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
+  bool gone() const { return !job && family.empty() && !supervisor.Alive(); }
   bool up_to_date() const { return generation == orders.generation(); }
   // To pass on a new grant, or to watch its lane, which a command can do for itself.
   bool needs_supervisor() const {

@@ -1,5 +1,6 @@
 #include "server/rpc/services.h"
 
+#include "common/text.h"
 #include "server/registry/stopper.h"
 
 namespace gpulane {
@@ -15,8 +16,33 @@ grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(code), Message(status).substr(0, 2400)};
 }
 
-template <typename Response>
-grpc::Status Answer(absl::StatusOr<Response> result, Response* response) {
+absl::StatusOr<Caller> Identify(const Context& context) {
+  const std::string peer = context.peer();
+  if (peer.starts_with("fd:")) {
+    if (auto caller = Caller::OfSocket(WholeText<int>(peer.substr(3)).value_or(-1)))
+      return *std::move(caller);
+  } else if (const auto tls = context.auth_context();
+             tls != nullptr && tls->IsPeerAuthenticated()) {
+    const std::vector<grpc::string_ref> names = tls->FindPropertyValues("x509_common_name");
+    return Caller{.certificate_name =
+                      names.empty() ? "" : std::string(names[0].begin(), names[0].end())};
+  }
+  return Denied("the coordinator cannot tell who is calling");
+}
+
+absl::StatusOr<Caller> Admitted(Doorman& doorman, const Context& context, Action action) {
+  ASSIGN_OR_RETURN(Caller caller, Identify(context));
+  RETURN_IF_ERROR(doorman.Allow(caller, action, NowNs()));
+  return caller;
+}
+
+// Answers with what `body` makes for the caller, if it may take that action.
+template <typename Response, typename Body>
+grpc::Status Serve(Doorman& doorman, const Context* context, Action action, Response* response,
+                   Body body) {
+  const absl::StatusOr<Caller> caller = Admitted(doorman, *context, action);
+  if (!caller.ok()) return ToGrpc(caller.status());
+  absl::StatusOr<Response> result = body(*caller);
   if (!result.ok()) return ToGrpc(result.status());
   *response = *std::move(result);
   return grpc::Status::OK;
@@ -24,62 +50,91 @@ grpc::Status Answer(absl::StatusOr<Response> result, Response* response) {
 
 }  // namespace
 
-grpc::Status CoordinatorService::GetStatus(Context* /*context*/,
+grpc::Status CoordinatorService::GetStatus(Context* context,
                                            const v1::GetStatusRequest* /*request*/,
                                            v1::Status* response) {
-  *response = node_.Status();
-  return grpc::Status::OK;
+  return Serve(doorman_, context, Action::kRead, response,
+               [&](const Caller& /*caller*/) { return node_.Status(); });
 }
 
-grpc::Status CoordinatorService::GetReport(Context* /*context*/,
-                                           const v1::GetReportRequest* request,
+grpc::Status CoordinatorService::GetReport(Context* context, const v1::GetReportRequest* request,
                                            v1::Report* response) {
-  return Answer(node_.Report(*request), response);
+  return Serve(doorman_, context, Action::kRead, response,
+               [&](const Caller& /*caller*/) { return node_.Report(*request); });
 }
 
-grpc::Status CoordinatorService::GetPolicy(Context* /*context*/,
+grpc::Status CoordinatorService::GetEvents(Context* context, const v1::GetEventsRequest* request,
+                                           v1::Events* response) {
+  return Serve(doorman_, context, Action::kRead, response,
+               [&](const Caller& /*caller*/) { return node_.book().ReadEvents(*request); });
+}
+
+grpc::Status CoordinatorService::GetPolicy(Context* context,
                                            const v1::GetPolicyRequest* /*request*/,
                                            v1::Policies* response) {
-  response->set_policy(node_.policy().name);
-  for (const Policy& policy : Policies()) {
-    v1::Policy& listed = *response->add_available();
-    listed.set_name(policy.name);
-    listed.set_description(policy.description);
-  }
-  return grpc::Status::OK;
+  return Serve(doorman_, context, Action::kRead, response, [&](const Caller& /*caller*/) {
+    v1::Policies policies;
+    policies.set_policy(node_.policy().name);
+    for (const Policy& policy : Policies()) {
+      v1::Policy& listed = *policies.add_available();
+      listed.set_name(policy.name);
+      listed.set_description(policy.description);
+    }
+    return policies;
+  });
 }
 
-grpc::Status CoordinatorService::SetPolicy(Context* /*context*/,
-                                           const v1::SetPolicyRequest* request,
+grpc::Status CoordinatorService::SetPolicy(Context* context, const v1::SetPolicyRequest* request,
                                            v1::PolicyChange* response) {
-  return Answer(node_.SetPolicy(request->policy()), response);
+  return Serve(doorman_, context, Action::kChangeNode, response,
+               [&](const Caller& /*caller*/) { return node_.SetPolicy(request->policy()); });
 }
 
-grpc::Status CoordinatorService::SetReservation(Context* /*context*/,
+absl::Status CoordinatorService::CheckMayChange(const Caller& caller, const std::string& worker) {
+  const std::vector<Registry::Handle> named = node_.registry().Find(Named(worker));
+  if (named.empty()) return NoSuchWorker(worker);
+  if (doorman_.rules().IsOwner(caller) || named[0].uid == caller.uid) return absl::OkStatus();
+  return Denied("{} is uid {}'s; only that user or the coordinator's owner may change it",
+                named[0].name, named[0].uid);
+}
+
+grpc::Status CoordinatorService::SetReservation(Context* context,
                                                 const v1::SetReservationRequest* request,
                                                 v1::Reservation* response) {
-  return Answer(node_.registry().SetReservation(*request), response);
+  return Serve(doorman_, context, Action::kChangeOwnWorker, response,
+               [&](const Caller& caller) -> absl::StatusOr<v1::Reservation> {
+                 RETURN_IF_ERROR(CheckMayChange(caller, request->name()));
+                 return node_.registry().SetReservation(*request);
+               });
 }
 
-grpc::Status CoordinatorService::StopWorker(Context* /*context*/,
-                                            const v1::StopWorkerRequest* request,
+grpc::Status CoordinatorService::StopWorker(Context* context, const v1::StopWorkerRequest* request,
                                             v1::Stopped* response) {
-  const absl::StatusOr<v1::Stopped> stopped = StopWorkers(node_.registry(), Named(request->name()));
-  if (stopped.ok() && stopped->workers().empty()) return ToGrpc(NoSuchWorker(request->name()));
-  return Answer(stopped, response);
+  // Force puts other users' workers at risk.
+  const Action action = request->force() ? Action::kChangeNode : Action::kChangeOwnWorker;
+  return Serve(doorman_, context, action, response,
+               [&](const Caller& caller) -> absl::StatusOr<v1::Stopped> {
+                 RETURN_IF_ERROR(CheckMayChange(caller, request->name()));
+                 const bool owner = doorman_.rules().IsOwner(caller);
+                 const auto chosen = [&, named = Named(request->name())](const Worker& worker) {
+                   return named(worker) && (owner || worker.uid == caller.uid);
+                 };
+                 return StopWorkers(node_.registry(), chosen, request->force());
+               });
 }
 
-grpc::Status CoordinatorService::Shutdown(Context* /*context*/,
-                                          const v1::ShutdownRequest* /*request*/,
+grpc::Status CoordinatorService::Shutdown(Context* context, const v1::ShutdownRequest* /*request*/,
                                           v1::Stopped* response) {
-  grpc::Status status = Answer(node_.Shutdown(), response);
+  grpc::Status status = Serve(doorman_, context, Action::kChangeNode, response,
+                              [&](const Caller& /*caller*/) { return node_.Shutdown(); });
   if (status.ok()) shut_down_.Ring();
   return status;
 }
 
 grpc::Status CoordinatorService::Experiment(
-    Context* /*context*/,
-    grpc::ServerReaderWriter<v1::ExperimentState, v1::ExperimentStep>* stream) {
+    Context* context, grpc::ServerReaderWriter<v1::ExperimentState, v1::ExperimentStep>* stream) {
+  if (const auto caller = Admitted(doorman_, *context, Action::kChangeNode); !caller.ok())
+    return ToGrpc(caller.status());
   v1::ExperimentStep step;
   if (!stream->Read(&step) || !step.has_begin()) {
     return ToGrpc(Invalid("an experiment's first step must be `begin`"));
@@ -105,25 +160,41 @@ grpc::Status CoordinatorService::Experiment(
   return ToGrpc(status);
 }
 
-grpc::Status SessionService::Join(Context* /*context*/, const v1::JoinRequest* request,
+grpc::Status SessionService::Join(Context* context, const v1::JoinRequest* request,
                                   v1::JoinResponse* response) {
-  // A memory reservation is judged by what is free now.
-  if (request->class_() == v1::REALTIME && !request->request().memory().empty())
-    node_.CheckDevices();
-  return Answer(registry_.Join(*request), response);
+  grpc::Status status =
+      Serve(doorman_, context, Action::kJoin, response, [&](const Caller& caller) {
+        if (!request->has_resume()) node_.AwaitLedger();
+        // A memory reservation is judged by what is free now.
+        if (request->class_() == v1::REALTIME && !request->request().memory().empty())
+          node_.CheckDevices();
+        return registry_.Join(*request, {caller.pid, caller.uid});
+      });
+  if (status.error_code() == grpc::StatusCode::PERMISSION_DENIED) {
+    registry_.journal().Note(v1::Event::REFUSED, "", "",
+                             "a worker was refused: " + status.error_message());
+  }
+  return status;
 }
 
-grpc::Status SessionService::Sync(Context* /*context*/, const v1::SyncRequest* request,
+grpc::Status SessionService::Sync(Context* context, const v1::SyncRequest* request,
                                   v1::Orders* response) {
-  return Answer(registry_.Sync(*request), response);
+  return Serve(doorman_, context, Action::kSync, response, [&](const Caller& caller) {
+    return registry_.Sync(*request, {caller.pid, caller.uid});
+  });
 }
 
-grpc::Status SessionService::EvictJob(Context* /*context*/, const v1::EvictJobRequest* request,
-                                      v1::EvictJobResponse* /*response*/) {
-  if (registry_.Find(InSession(request->session())).empty()) return ToGrpc(UnknownSession());
-  const std::vector<pid_t> pids(request->disarm_pids().begin(), request->disarm_pids().end());
-  return ToGrpc(pids.empty() ? gpulane::EvictJob(registry_, request->session())
-                             : Disarm(registry_, request->session(), pids));
+grpc::Status SessionService::EvictJob(Context* context, const v1::EvictJobRequest* request,
+                                      v1::EvictJobResponse* response) {
+  return Serve(
+      doorman_, context, Action::kJoin, response,
+      [&](const Caller& caller) -> absl::StatusOr<v1::EvictJobResponse> {
+        RETURN_IF_ERROR(registry_.CheckSession(request->session(), {caller.pid, caller.uid}));
+        const std::vector<pid_t> pids(request->disarm_pids().begin(), request->disarm_pids().end());
+        RETURN_IF_ERROR(pids.empty() ? gpulane::EvictJob(registry_, request->session())
+                                     : Disarm(registry_, request->session(), pids));
+        return v1::EvictJobResponse();
+      });
 }
 
 }  // namespace gpulane

@@ -1,21 +1,25 @@
-// Thin adapters from gRPC to the node.
+// Adapters from gRPC to the node. Each call first asks the doorman.
 #pragma once
 
 #include "common/wait.h"
 #include "gpulane/v1/coordinator.grpc.pb.h"
 #include "gpulane/v1/session.grpc.pb.h"
 #include "server/node.h"
+#include "server/rpc/access.h"
 
 namespace gpulane {
 
 class CoordinatorService : public v1::Coordinator::Service {
  public:
-  CoordinatorService(Node& node, const Doorbell& shut_down) : node_(node), shut_down_(shut_down) {}
+  CoordinatorService(Node& node, Doorman& doorman, const Doorbell& shut_down)
+      : node_(node), doorman_(doorman), shut_down_(shut_down) {}
 
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest* request,
                          v1::Status* response) override;
   grpc::Status GetReport(grpc::ServerContext* context, const v1::GetReportRequest* request,
                          v1::Report* response) override;
+  grpc::Status GetEvents(grpc::ServerContext* context, const v1::GetEventsRequest* request,
+                         v1::Events* response) override;
   grpc::Status GetPolicy(grpc::ServerContext* context, const v1::GetPolicyRequest* request,
                          v1::Policies* response) override;
   grpc::Status SetPolicy(grpc::ServerContext* context, const v1::SetPolicyRequest* request,
@@ -32,13 +36,17 @@ class CoordinatorService : public v1::Coordinator::Service {
       grpc::ServerReaderWriter<v1::ExperimentState, v1::ExperimentStep>* stream) override;
 
  private:
+  absl::Status CheckMayChange(const Caller& caller, const std::string& worker);
+
   Node& node_;
+  Doorman& doorman_;
   const Doorbell& shut_down_;
 };
 
 class SessionService : public v1::Sessions::Service {
  public:
-  explicit SessionService(Node& node) : node_(node), registry_(node.registry()) {}
+  SessionService(Node& node, Doorman& doorman)
+      : node_(node), doorman_(doorman), registry_(node.registry()) {}
 
   grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
                     v1::JoinResponse* response) override;
@@ -49,6 +57,7 @@ class SessionService : public v1::Sessions::Service {
 
  private:
   Node& node_;
+  Doorman& doorman_;
   Registry& registry_;
 };
 

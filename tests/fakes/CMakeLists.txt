@@ -3,6 +3,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 gpulane_program(nvidia-cuda-mps-control SOURCES fake_mps_control.cc)
 add_custom_target(fakes DEPENDS nvidia-cuda-mps-control)
+# The fake daemon forks its server, so this only has to be found.
+file(CREATE_LINK nvidia-cuda-mps-control ${CMAKE_CURRENT_BINARY_DIR}/nvidia-cuda-mps-server SYMBOLIC)
 
 function(fake_library name)
   add_library(fake_${name} SHARED ${ARGN})
@@ -17,3 +19,6 @@ if(GPULANE_HAS_CUDA)
   fake_library(cuda fake_contexts.cc fake_devices.cc fake_kernels.cc fake_streams.cc)
   fake_library(nvidia-ml fake_nvml.cc)
 endif()
+
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+set_target_properties(${targets} PROPERTIES NO_SANITIZERS ON)

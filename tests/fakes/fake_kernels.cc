@@ -62,11 +62,23 @@ CUfunc_st Kernel() {
           }};
 }
 
+fakes::Step BindFma(const void* arguments, uint64_t threads, int priority) {
+  int64_t from_ns = 0;
+  std::ifstream(fakes::WorldFile(fakes::kBlocksRunOn)) >> from_ns;
+  return [from_ns, run = Kernel<cuda::RunFma>().bind(arguments, threads, priority)] {
+    return gpulane::NowNs() >= from_ns && run();
+  };
+}
+
 fakes::Step BindNote(const void* arguments, uint64_t, int priority) {
   const int sms = fakes::GreenSms() > 0 ? fakes::GreenSms() : fakes::ThisClient().sms;
   return [note = *static_cast<const fakes::Note*>(arguments), sms, priority,
           until_ns = int64_t{0}]() mutable {
-    if (until_ns == 0) until_ns = gpulane::NowNs() + note.ns;
+    if (until_ns == 0) {
+      until_ns = gpulane::NowNs() + note.ns;
+      if (fakes::IsOn(fakes::kBlocksRunOn))
+        std::ofstream(fakes::WorldFile(fakes::kBlocksRunOn)) << until_ns;
+    }
     if (gpulane::NowNs() < until_ns) return false;
     fakes::Trace(note.label + (" " + std::to_string(sms)) + " " + std::to_string(priority));
     return true;
@@ -83,9 +95,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void*) {
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  static std::array kernels = {Kernel<cuda::ReadClocks>(), Kernel<cuda::MoveBytes>(),
-                               Kernel<cuda::FillPattern>(), Kernel<cuda::RunFma>(),
-                               CUfunc_st{fakes::Note::kKernel, BindNote}};
+  static std::array kernels = {
+      Kernel<cuda::ReadClocks>(), Kernel<cuda::MoveBytes>(), Kernel<cuda::FillPattern>(),
+      CUfunc_st{cuda::RunFma::kKernel, BindFma}, CUfunc_st{fakes::Note::kKernel, BindNote}};
   for (CUfunc_st& kernel : kernels) {
     *function = &kernel;
     if (std::strcmp(kernel.name, name) == 0) return CUDA_SUCCESS;

@@ -86,7 +86,7 @@ class Daemon {
       server_ = fork();
       if (server_ == 0) {
         closefrom(3);
-        alarm(600);
+        alarm(3600);
         pause();
       }
     }
@@ -150,7 +150,7 @@ int RunDaemon() {
     std::cout << "An instance of this daemon is already running\n";
     return 1;
   }
-  alarm(600);  // Ends by itself if a test has crashed.
+  alarm(3600);  // Ends by itself if a test has crashed.
   return Daemon().Serve();
 }
 

@@ -1,6 +1,7 @@
 // A stand-in for libnvidia-ml.so.1 that lists the pids which a test has written down.
 
 #include <cstdint>
+#include <cstdio>
 #include <fstream>
 
 #include "tests/fakes/fake_world.h"
@@ -35,6 +36,23 @@ int nvmlDeviceGetMemoryInfo(const char*, uint64_t* total_free_used) {
   total_free_used[0] = uint64_t{80} << 30;
   total_free_used[1] = free_mebibytes << 20;
   total_free_used[2] = total_free_used[0] - total_free_used[1];
+  return 0;
+}
+
+int nvmlDeviceGetComputeMode(const char*, int* mode) {
+  *mode = 0;
+  std::ifstream(gpulane::fakes::WorldFile(gpulane::fakes::kComputeMode)) >> *mode;
+  return 0;
+}
+
+int nvmlDeviceGetMigMode(const char*, unsigned* current, unsigned* pending) {
+  *current = *pending = gpulane::fakes::IsOn(gpulane::fakes::kMig) ? 1 : 0;
+  return 0;
+}
+
+int nvmlSystemGetDriverVersion(char* version, unsigned length) {
+  std::snprintf(version, length, "%s",
+                gpulane::fakes::IsOn(gpulane::fakes::kOldDaemon) ? "535.0" : "580.0");
   return 0;
 }
 

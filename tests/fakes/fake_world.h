@@ -13,13 +13,16 @@
 
 namespace gpulane::fakes {
 
-inline constexpr int kGpus = 2;
+// CUDA_VISIBLE_DEVICES can show more than the first two.
+inline constexpr int kGpus = 8;
 inline constexpr int kSms = 132;
 
 // A switch is on while a file of its name exists in this directory.
 inline constexpr const char* kWorldVariable = "FAKE_GPU_WORLD";
 // GPU work never ends.
 inline constexpr const char* kHang = "hang";
+// While any process's Note kernel runs, no FMA kernel starts, as when blocks fill every SM.
+inline constexpr const char* kBlocksRunOn = "blocks-run-on";
 // The FMA kernel gives wrong results.
 inline constexpr const char* kMiscompute = "miscompute";
 // New clients cannot reach the daemon, and run without MPS.
@@ -39,6 +42,10 @@ inline constexpr const char* kFault = "fault-";
 inline constexpr const char* kProcesses = "processes-";
 // Holds the MiB that NVML says are free on each GPU.
 inline constexpr const char* kFreeMemory = "free-memory";
+// Holds NVML's number for every GPU's compute mode.
+inline constexpr const char* kComputeMode = "compute-mode";
+// Every GPU is in MIG mode.
+inline constexpr const char* kMig = "mig";
 // Gets a line for each gate wait, copy and run of the Note kernel.
 inline constexpr const char* kTrace = "trace";
 

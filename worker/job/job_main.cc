@@ -93,9 +93,10 @@ abi::Phase RunOnGpu(abi::Channel& /*channel*/, abi::Gate& /*gate*/, const JobSpe
 }
 #endif
 
-abi::Phase Fail(abi::Channel& channel, std::string_view cause) {
+abi::Phase Fail(abi::Channel& channel, std::string_view cause,
+                abi::Phase phase = abi::Phase::kFailed) {
   channel.error[cause.copy(channel.error.data(), channel.error.size() - 1)] = '\0';
-  return abi::Phase::kFailed;
+  return phase;
 }
 
 int Main() {
@@ -116,12 +117,14 @@ int Main() {
                                    : RunOnGpu(*channel, *gate, spec);
   } catch (const std::bad_alloc&) {
     end = Fail(*channel, "memory is short; raise --memory, or shrink the workload");
+  } catch (const DeviceLost& error) {
+    end = Fail(*channel, error.what(), abi::Phase::kLost);
   } catch (const std::exception& error) {
     end = Fail(*channel, error.what());
   }
   channel->phase.store(end, std::memory_order_release);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
-  return end == abi::Phase::kFailed ? 1 : 0;
+  return end >= abi::Phase::kFailed ? 1 : 0;
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ std::string Membership::Join(const std::string& address) {
     return "its libgpulane and its gpuworker are of different versions; leave out --no-preload";
   }
   if (channel_->token.Get() != address.substr(0, colon)) return "its gpuworker has ended";
-  gate_file_ = UniqueFd(open(channel_->gate_path.Get().c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+  gate_file_ = UniqueFd(open(channel_->gate_path.Get().c_str(), O_RDWR | O_CLOEXEC));
   if (gate_file_) gate_ = abi::Map<abi::Gate>(gate_file_.get());
   if (!gate_) return CannotOpen(channel_->gate_path.Get());
   for (uint32_t number = 0; number < abi::kMembers; ++number) {

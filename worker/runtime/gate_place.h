@@ -9,6 +9,10 @@ struct GatePlace {
   abi::Gate& gate;
   abi::GateTicket ticket;
 
+  abi::SlotOwner& owner(bool realtime) const {
+    return realtime ? gate.holders[ticket.slot].owner : facts().owner;
+  }
+
   // For a bulk worker.
   abi::Lane& lane() const { return gate.lanes[ticket.slot]; }
   abi::LaneFacts& facts() const { return gate.facts[ticket.slot]; }

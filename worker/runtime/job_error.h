@@ -11,4 +11,10 @@ class JobError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The device has failed it, and a new process may well succeed.
+class DeviceLost : public JobError {
+ public:
+  using JobError::JobError;
+};
+
 }  // namespace gpulane

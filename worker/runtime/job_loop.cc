@@ -125,9 +125,15 @@ abi::Phase JobLoop::Run() {
   return schedule.Ended(NowNs()) ? abi::Phase::kDone : abi::Phase::kDrained;
 }
 
+Schedule::Job JobLoop::Take(Schedule& schedule, int64_t now_ns) {
+  const Schedule::Job job = schedule.Take(now_ns);
+  if (job.counted) place_.owner(!bulk()).jobs.store(job.index + 1, std::memory_order_relaxed);
+  return job;
+}
+
 void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
   while (in_flight() < queue_.size() && schedule.HasDue(now_ns)) {
-    const Schedule::Job job = schedule.Take(now_ns);
+    const Schedule::Job job = Take(schedule, now_ns);
     if (!bulk()) holder_.Hold(now_ns, now_ns);
     queue_[submitted_++ % queue_.size()] = {job, NowNs()};
     channel_.jobs_submitted.store(submitted_, std::memory_order_relaxed);
@@ -140,7 +146,7 @@ void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
 void JobLoop::DropDue(Schedule& schedule, int64_t now_ns) {
   abi::JobRecord record{};
   while (schedule.HasDue(now_ns) && record.dropped < UINT32_MAX) {
-    const Schedule::Job job = schedule.Take(now_ns);
+    const Schedule::Job job = Take(schedule, now_ns);
     if (job.counted)
       record = {.index = job.index, .due_ns = job.due_ns, .dropped = record.dropped + 1};
   }

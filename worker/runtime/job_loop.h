@@ -47,6 +47,7 @@ class JobLoop {
   bool AwaitStart();
 
   uint64_t in_flight() const { return submitted_ - ended_; }
+  Schedule::Job Take(Schedule& schedule, int64_t now_ns);
   void Admit(Schedule& schedule, int64_t now_ns);
   void DropDue(Schedule& schedule, int64_t now_ns);
   bool Collect();

@@ -37,9 +37,6 @@ absl::StatusOr<bool> Clearance::MayBegin(const v1::Orders& orders) {
     Log("waiting for {} to take up its grant", orders.waiting_for());
   }
   const bool realtime = options_.realtime();
-  if (!realtime && waited_ns > kExplainWaitNs && link_.gone()) {
-    return Failed("the coordinator went away before this worker could begin; start both again");
-  }
   if (!realtime || waited_ns < kLongestRealtimeWaitNs) return false;
   if (options_.require_protection) {
     return Failed("--require-protection, and {} has not taken up its grant; see `gpuctl status`",
@@ -48,6 +45,15 @@ absl::StatusOr<bool> Clearance::MayBegin(const v1::Orders& orders) {
   Warn("{} has not taken up its grant; starting without that protection", orders.waiting_for());
   waiting_since_ns_ = 0;
   return true;
+}
+
+bool Clearance::MayOpenDevice(const v1::Orders& orders, bool after_failure) {
+  // After a failure, only a coordinator can say whether MPS is there to attach to.
+  const bool unsure = after_failure && orders.grant().mps() && !link_.reachable();
+  const std::string obstacle = unsure ? "no coordinator answers" : orders.obstacle();
+  if (!obstructed_ && !obstacle.empty()) Log("waiting to open the device, since {}", obstacle);
+  obstructed_ = !obstacle.empty();
+  return !obstructed_;
 }
 
 void Clearance::Announce(const v1::Orders& orders) {

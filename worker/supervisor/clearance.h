@@ -16,7 +16,9 @@ class Clearance {
 
   // Returns false while it has to wait, and an error if it never may.
   absl::StatusOr<bool> MayBegin(const v1::Orders& orders);
-  bool waiting() const { return waiting_since_ns_ != 0; }
+  // Whether a new process would find the device working.
+  bool MayOpenDevice(const v1::Orders& orders, bool after_failure);
+  bool waiting() const { return waiting_since_ns_ != 0 || obstructed_; }
 
   // Logs the grant and the coordinator's notes, where they are new.
   void Announce(const v1::Orders& orders);
@@ -27,6 +29,7 @@ class Clearance {
   int64_t waiting_since_ns_ = 0;
   bool explained_wait_ = false;
   bool has_begun_ = false;
+  bool obstructed_ = false;
   v1::Orders announced_;
 };
 

@@ -58,18 +58,40 @@ v1::WorkerReport CommandSupervisor::Run() {
     channel_.Offer(orders);
     generation_ = orders.generation();
     TakeSignals();
-    if (orders.stop()) BeginStop(SIGTERM);
+    if (orders.stop()) End(SIGTERM);
+    if (!ending_ && end_at_ns_ > 0 && NowNs() >= end_at_ns_) {
+      time_is_up_ = true;
+      command_ ? End(SIGTERM) : Fail(restarts_.cause());
+    }
     // Ask first: processes that have ended have written all their records.
     const bool running = command_ && command_->Reap();
     if (command_) channel_.Collect(folder_, measure_from_ns_);
-    if (abandoned_ || (!running && (command_ || stop_signal_ != 0))) break;
-    Steer(orders);
+    if (abandoned_ || (!running && (ending_ || (command_ && !Restart())))) break;
+    command_ ? Steer(orders) : StartIfCleared(orders);
     Publish(/*ended=*/false);
     WaitReadable({signals_.fd(), link_.news().fd(), command_ ? command_->fd() : -1}, kTickNs);
   }
   if (!abandoned_) gate_.JobEnded();
   Publish(/*ended=*/true);
   return link_.Leave(folder_.total(), Failure());
+}
+
+bool CommandSupervisor::Restart() {
+  const std::string failure = Failure();
+  if (!options_.restart || failure.empty() || !restarts_.Schedule(failure)) return false;
+  gate_.JobEnded();
+  gate_.SetDraining(false);
+  command_.reset();
+  attempt_ = {};
+  return true;
+}
+
+void CommandSupervisor::StartIfCleared(const v1::Orders& orders) {
+  if (!restarts_.Due() || !clearance_.MayOpenDevice(orders, restarts_.any())) return;
+  const absl::StatusOr<bool> cleared = clearance_.MayBegin(orders);
+  if (cleared.value_or(false)) clearance_.Announce(orders);
+  const absl::Status started = cleared.value_or(false) ? Start(orders) : cleared.status();
+  if (!started.ok()) Fail(Message(started));
 }
 
 absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
@@ -83,6 +105,9 @@ absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
   if (options_.require_protection) environment[abi::kRequireVariable] = "1";
   RETURN_IF_ERROR(AddLibraries(options_.join.job().preload(), environment));
   measure_from_ns_ = NowNs() + spec.schedule.warmup_ns;
+  if (end_at_ns_ == 0 && spec.schedule.duration_ns > 0)
+    end_at_ns_ = measure_from_ns_ + spec.schedule.duration_ns;
+  attempt_.losses = orders.losses();
   ASSIGN_OR_RETURN(command_, CommandProcess::Start({.launch = {options_.command, environment},
                                                     .placement = spec.placement,
                                                     .memory_bytes = spec.host_memory_bytes,
@@ -96,11 +121,11 @@ void CommandSupervisor::TakeSignals() {
   while (const std::optional<StopSignals::Signal> signal = signals_.Take()) {
     const int number = Heeded(signal->number);
     const bool stops = std::ranges::count(PassedSignals(), number) == 0;
-    if (stops && eviction_failed_) {
+    if (stops && attempt_.eviction_failed) {
       failure_ = "its command would not end, and was left running";
       abandoned_ = true;
     }
-    if (stops) BeginStop(number);
+    if (stops) End(number);
     if (!command_) continue;
     // The terminal's signals are for every process. The rest are the command's to pass on.
     const bool for_all = number == SIGINT || signal->from_terminal;
@@ -113,47 +138,53 @@ void CommandSupervisor::TakeSignals() {
           missed, [](const ProcessInfo& info) { return getpgid(info.identity.pid) == getpgrp(); });
     Send(number, missed);
     if (!stops) continue;
-    for (const ProcessInfo& info : processes) asked_.insert(info.identity.pid);
+    for (const ProcessInfo& info : processes) attempt_.asked.insert(info.identity.pid);
   }
 }
 
 void CommandSupervisor::Steer(const v1::Orders& orders) {
-  if (!command_) {
-    const absl::StatusOr<bool> cleared = clearance_.MayBegin(orders);
-    if (cleared.value_or(false)) clearance_.Announce(orders);
-    const absl::Status started = cleared.value_or(false) ? Start(orders) : cleared.status();
-    if (!started.ok()) Fail(Message(started));
-    return;
-  }
   clearance_.Announce(orders);
   const int64_t now_ns = NowNs();
-  if (options_.require_protection && !orders.escape().empty())
+  FollowLosses(orders);
+  if (options_.require_protection && !orders.escape().empty() && attempt_.loss.empty())
     Fail("--require-protection, and " + orders.escape());
-  const int64_t duration_ns = options_.job.schedule.duration_ns;
-  if (stop_signal_ == 0 && duration_ns > 0 && now_ns >= measure_from_ns_ + duration_ns) {
-    time_is_up_ = true;
-    BeginStop(SIGTERM);
-  }
+  const bool stopping = attempt_.stop_signal != 0;
   // A command may take long over a checkpoint, and goes on heeding the gate meanwhile.
   gate_.SetDraining(!channel_.LeavingSince(now_ns).empty() ||
-                    (stop_signal_ != 0 && now_ns > evict_at_ns_ - options_.grace_ns / 2));
+                    (stopping && now_ns > attempt_.evict_at_ns - options_.grace_ns / 2));
+  if (!stopping) return TendLeavers(now_ns);
+  std::vector<ProcessInfo> unasked = command_->heads();
+  std::erase_if(unasked, [&](const ProcessInfo& info) {
+    return !attempt_.asked.insert(info.identity.pid).second;
+  });
+  // What a shell has put in the background ignores SIGINT.
+  Send(SIGTERM, unasked);
+  if (now_ns >= attempt_.evict_at_ns) Evict();
+}
 
-  if (stop_signal_ != 0) {
-    std::vector<ProcessInfo> unasked = command_->heads();
-    std::erase_if(
-        unasked, [&](const ProcessInfo& info) { return !asked_.insert(info.identity.pid).second; });
-    // What a shell has put in the background ignores SIGINT.
-    Send(SIGTERM, unasked);
-    if (now_ns >= evict_at_ns_) Evict();
-  } else if (const auto stuck = channel_.LeavingSince(now_ns - options_.grace_ns);
-             !stuck.empty() && now_ns >= disarm_at_ns_) {
-    disarm_at_ns_ = now_ns + options_.grace_ns;
+// Its contexts are dead either way, but only after a fault does it keep others from the GPU.
+void CommandSupervisor::FollowLosses(const v1::Orders& orders) {
+  if (std::exchange(attempt_.losses, orders.losses()) == orders.losses()) return;
+  if (!orders.fault() && !options_.restart) {
+    return Warn("{}, so the command can no longer use the GPU; --restart would start it again",
+                LossText(orders));
+  }
+  attempt_.loss = LossText(orders);
+  Warn("{}; stopping the command{}", attempt_.loss,
+       options_.restart ? "" : ", which --restart would start again");
+  BeginStop(SIGTERM);
+}
+
+void CommandSupervisor::TendLeavers(int64_t now_ns) {
+  if (const auto stuck = channel_.LeavingSince(now_ns - options_.grace_ns);
+      !stuck.empty() && now_ns >= attempt_.disarm_at_ns) {
+    attempt_.disarm_at_ns = now_ns + options_.grace_ns;
     Warn("process {} is exiting, and its GPU work has outlasted the --grace; having MPS end it",
          fmt::join(stuck, ", "));
     if (const absl::Status disarmed = link_.EvictJob(stuck); !disarmed.ok())
       Warn("{}", Message(disarmed));
   } else if (command_->exit() && now_ns - command_->exited_ns() > kSecond &&
-             !std::exchange(explained_leftovers_, true)) {
+             !std::exchange(attempt_.explained_leftovers, true)) {
     std::vector<std::string> left;
     for (const ProcessInfo& info : command_->heads())
       left.push_back(fmt::format("{} (pid {})", info.command, info.identity.pid));
@@ -162,10 +193,15 @@ void CommandSupervisor::Steer(const v1::Orders& orders) {
   }
 }
 
+void CommandSupervisor::End(int signal) {
+  ending_ = true;
+  BeginStop(signal);
+}
+
 void CommandSupervisor::BeginStop(int signal) {
-  if (stop_signal_ != 0) return;
-  stop_signal_ = signal;
-  evict_at_ns_ = NowNs() + options_.grace_ns;
+  if (attempt_.stop_signal != 0) return;
+  attempt_.stop_signal = signal;
+  attempt_.evict_at_ns = NowNs() + options_.grace_ns;
 }
 
 // Where the signal would kill an MPS client on the spot, MPS ends that client's work first.
@@ -186,16 +222,16 @@ void CommandSupervisor::Send(int signal, const std::vector<ProcessInfo>& process
 }
 
 void CommandSupervisor::Evict() {
-  evict_at_ns_ = NowNs() + options_.grace_ns;
+  attempt_.evict_at_ns = NowNs() + options_.grace_ns;
   const std::vector<ProcessInfo> processes = command_->All();
   const auto client = [](const ProcessInfo& info) { return HasDriverLoaded(info.identity.pid); };
   // Killing an MPS client that has work in flight can hang the others.
   const absl::Status evicted =
       under_mps_ && std::ranges::any_of(processes, client) ? link_.EvictJob() : absl::OkStatus();
   if (evicted.ok()) {
-    terminated_ = true;
+    attempt_.terminated = true;
     for (const ProcessInfo& info : processes) Signal(info, SIGKILL);
-  } else if (!std::exchange(eviction_failed_, true)) {
+  } else if (!std::exchange(attempt_.eviction_failed, true)) {
     Warn(
         "the command will not stop, and cannot be ended safely: {}. Signal again to leave it "
         "running.",
@@ -210,7 +246,7 @@ void CommandSupervisor::Publish(bool ended) {
     state.set_failure(Failure());
   } else if (!command_) {
     state.set_state(clearance_.waiting() ? v1::WAITING : v1::STARTING);
-  } else if (stop_signal_ != 0) {
+  } else if (attempt_.stop_signal != 0) {
     state.set_state(v1::DRAINING);
   } else {
     state.set_state(NowNs() < measure_from_ns_ ? v1::WARMING_UP : v1::RUNNING);
@@ -220,31 +256,34 @@ void CommandSupervisor::Publish(bool ended) {
     state.set_generation(generation_);
     channel_.Describe(state);
   }
-  link_.Update(state, folder_.TakeInterval());
+  restarts_.Describe(state);
+  gate_.place().owner(options_.realtime()).jobs = link_.Update(state, folder_.TakeInterval());
 }
 
 void CommandSupervisor::Fail(const std::string& failure) {
   if (failure_.empty()) failure_ = failure;
-  BeginStop(SIGTERM);
+  End(SIGTERM);
 }
 
 std::string CommandSupervisor::Failure() const {
   if (!failure_.empty() || !command_ || !command_->exit()) return failure_;
-  if (terminated_) {
+  if (!attempt_.loss.empty()) return attempt_.loss;
+  if (attempt_.terminated) {
     return fmt::format("its command did not stop within the --grace of {}, and was terminated",
                        FormatTime(static_cast<double>(options_.grace_ns)));
   }
   const ExitStatus& exit = *command_->exit();
   const auto obeyed = [&](int signal) {
-    return stop_signal_ != 0 && (exit.signal == signal || exit.code == 128 + signal);
+    return attempt_.stop_signal != 0 && (exit.signal == signal || exit.code == 128 + signal);
   };
-  return exit.ok() || obeyed(stop_signal_) || obeyed(SIGTERM) ? ""
-                                                              : "its command " + exit.Describe();
+  return exit.ok() || obeyed(attempt_.stop_signal) || obeyed(SIGTERM)
+             ? ""
+             : "its command " + exit.Describe();
 }
 
 std::optional<ExitStatus> CommandSupervisor::exit() const {
-  if (!failure_.empty()) return std::nullopt;
-  if (!command_) return ExitStatus{.signal = stop_signal_};
+  if (!failure_.empty() || !attempt_.loss.empty()) return std::nullopt;
+  if (!command_) return ExitStatus{.signal = attempt_.stop_signal};
   return time_is_up_ && Failure().empty() ? ExitStatus() : command_->exit();
 }
 

@@ -8,6 +8,7 @@
 #include "worker/supervisor/command_link.h"
 #include "worker/supervisor/command_process.h"
 #include "worker/supervisor/group_witness.h"
+#include "worker/supervisor/restarts.h"
 
 namespace gpulane {
 
@@ -27,9 +28,29 @@ class CommandSupervisor {
   std::optional<ExitStatus> exit() const;
 
  private:
+  // One run of the command.
+  struct Attempt {
+    uint64_t losses = 0;  // As in the orders that it last saw.
+    std::string loss;     // If it is being stopped for that.
+    bool explained_leftovers = false;
+    int stop_signal = 0;  // 0 until a stop has begun.
+    std::set<pid_t> asked;
+    int64_t evict_at_ns = 0;
+    int64_t disarm_at_ns = 0;
+    bool eviction_failed = false;
+    bool terminated = false;
+  };
+
+  void StartIfCleared(const v1::Orders& orders);
   absl::Status Start(const v1::Orders& orders);
+  // Once the command has ended. Returns whether it is to run again.
+  bool Restart();
   void TakeSignals();
   void Steer(const v1::Orders& orders);
+  void FollowLosses(const v1::Orders& orders);
+  void TendLeavers(int64_t now_ns);
+  // Ends the worker; BeginStop ends only this run of its command.
+  void End(int signal);
   void BeginStop(int signal);
   void Send(int signal, const std::vector<ProcessInfo>& processes);
   void Evict();
@@ -52,15 +73,12 @@ class CommandSupervisor {
   std::optional<CommandProcess> command_;
   uint64_t generation_ = 0;
   int64_t measure_from_ns_ = 0;
-  bool explained_leftovers_ = false;
+  int64_t end_at_ns_ = 0;  // With --duration.
+  Attempt attempt_;
+  Restarts restarts_;
 
-  int stop_signal_ = 0;  // 0 until a stop has begun.
+  bool ending_ = false;
   bool time_is_up_ = false;
-  std::set<pid_t> asked_;
-  int64_t evict_at_ns_ = 0;
-  int64_t disarm_at_ns_ = 0;
-  bool eviction_failed_ = false;
-  bool terminated_ = false;
   bool abandoned_ = false;  // Leaving although the command still runs.
   std::string failure_;
 };

@@ -1,6 +1,7 @@
 #include "worker/supervisor/job_process.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 
 #include "common/abi/clock.h"
@@ -70,6 +71,12 @@ bool JobProcess::warming_up(int64_t now_ns) const {
   return now_ns < channel_->progress.measure_from_ns.load(std::memory_order_relaxed);
 }
 
+bool JobProcess::OutOfTime(int64_t now_ns) const {
+  const int64_t from_ns = channel_->progress.measure_from_ns.load(std::memory_order_relaxed);
+  return from_ns > 0 && spec_.schedule.duration_ns > 0 &&
+         now_ns - from_ns > spec_.schedule.duration_ns;
+}
+
 bool JobProcess::NeedsRestartFor(const v1::Orders& orders) const {
   return orders.process_generation() != started_under_.process_generation();
 }
@@ -123,12 +130,19 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
 
   gate_->JobEnded();
   child_.reset();
+  // One that was killed may have recorded a job, and not yet have taken it off those in flight.
+  const uint64_t counted = channel_->progress.counted.load();
   folder.EndProcess(
-      std::min<uint64_t>(channel_->progress.in_flight.exchange(0), spec_.schedule.queue));
+      std::min<uint64_t>({channel_->progress.in_flight.exchange(0), spec_.schedule.queue,
+                          counted - std::min(counted, folder.Accounted())}));
   const abi::Phase last = phase();
   if (last == abi::Phase::kDrained || last == abi::Phase::kDone) return End{last, ""};
-  if (last != abi::Phase::kFailed) {
-    return End{abi::Phase::kFailed, "its job process " + exit->Describe()};
+  if (last != abi::Phase::kFailed && last != abi::Phase::kLost) {
+    // The driver may crash when its MPS server dies.
+    const bool crashed = under_mps() && (exit->signal == SIGSEGV || exit->signal == SIGBUS ||
+                                         exit->signal == SIGABRT);
+    return End{crashed ? abi::Phase::kLost : abi::Phase::kFailed,
+               "its job process " + exit->Describe()};
   }
   const auto& error = channel_->error;
   return End{last, Printable({error.data(), strnlen(error.data(), error.size())})};

@@ -17,8 +17,8 @@ namespace gpulane {
 class JobProcess {
  public:
   struct End {
-    abi::Phase phase;     // kDrained, kDone or kFailed.
-    std::string failure;  // With kFailed.
+    abi::Phase phase;     // kDrained, kDone, kFailed or kLost.
+    std::string failure;  // With the last two.
   };
 
   // The keeper must outlive it.
@@ -26,6 +26,8 @@ class JobProcess {
 
   bool exists() const { return child_.has_value(); }
   absl::Status Start(const v1::Orders& orders);
+  // Whether its --duration is over.
+  bool OutOfTime(int64_t now_ns) const;
 
   // The rest need a process.
   const Process& process() const { return child_->process(); }
@@ -36,6 +38,10 @@ class JobProcess {
   int64_t StalledNs(int64_t now_ns) const { return now_ns - progressed_ns_; }
   // Whether the orders change what is fixed for a process's life.
   bool NeedsRestartFor(const v1::Orders& orders) const;
+  // Whether they say that it has lost its context.
+  bool IsLostBy(const v1::Orders& orders) const {
+    return orders.losses() != started_under_.losses();
+  }
   // Passes on the rest of them, as soon as the process can take them.
   void Offer(const v1::Orders& orders);
   bool HasTakenUp(const v1::Orders& orders) const;

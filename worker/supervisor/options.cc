@@ -152,6 +152,8 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
   flags.AddSwitch("--no-preload",
                   "Run the command with MPS's limits only: no pool, gate or figures",
                   options.no_preload);
+  flags.AddSwitch("--restart", "Start the command again when it fails, or loses the GPU",
+                  options.restart);
   flags.AddSwitch("--check", "Check the options and exit", options.check_only);
 }
 
@@ -257,7 +259,8 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
                     "--gate", "--notice", "--rank", "--copy-in", "--copy-out"},
                    "--class realtime"));
   if (!options.command.empty()) return CompleteCommand(flags, options);
-  RETURN_IF_ERROR(RefuseUnless(false, flags, {"--no-preload"}, "a command, given after --"));
+  RETURN_IF_ERROR(
+      RefuseUnless(false, flags, {"--no-preload", "--restart"}, "a command, given after --"));
   if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
   RETURN_IF_ERROR(RefuseUnless(workload.RunsFmaKernel(), flags,
                                {"--blocks", "--threads", "--iterations"},

@@ -32,6 +32,7 @@ class RecordFolder {
   JobStats TakeInterval();
   // Every interval taken so far.
   const JobStats& total() const { return total_; }
+  uint64_t Accounted() const { return total_.Accounted() + interval_.Accounted(); }
 
  private:
   void Cover(int64_t time_ns, int64_t measure_from_ns);

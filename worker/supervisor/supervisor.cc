@@ -45,22 +45,40 @@ void Supervisor::TakeSignals() {
 void Supervisor::Collect() {
   const std::optional<JobProcess::End> end = job_.Collect(folder_);
   if (!end) return;
-  if (end->phase == abi::Phase::kFailed) Fail(end->failure);
-  if (end->phase == abi::Phase::kDone) ending_ = true;
   evict_at_ns_ = 0;
   eviction_failed_ = false;
+  if (end->phase == abi::Phase::kDone) {
+    ending_ = true;
+  } else if (end->phase == abi::Phase::kLost || !loss_.empty()) {
+    Recover(end->phase == abi::Phase::kLost ? end->failure : loss_);
+  } else if (end->phase == abi::Phase::kFailed) {
+    Fail(end->failure);
+  }
+}
+
+void Supervisor::Recover(const std::string& cause) {
+  loss_ = cause;
+  // An evaluation's figures would be worthless.
+  if (ending_ || !options_.join.experiment().empty() || !restarts_.Schedule(cause)) Fail(cause);
+}
+
+void Supervisor::Start(const v1::Orders& orders) {
+  if (!loss_.empty() && job_.OutOfTime(NowNs())) return Fail(loss_);
+  if (!restarts_.Due() || !clearance_.MayOpenDevice(orders, !loss_.empty())) return;
+  // Opening the device takes SMs already, so bulk waits for room even to do that.
+  if (!options_.job.realtime() && !Cleared(orders)) return;
+  loss_.clear();
+  if (const absl::Status started = job_.Start(orders); !started.ok()) Fail(Message(started));
 }
 
 void Supervisor::Steer(const v1::Orders& orders) {
-  if (!job_.exists()) {
-    // Opening the device takes SMs already, so bulk waits for room even to do that.
-    if (!options_.job.realtime() && !Cleared(orders)) return;
-    if (const absl::Status started = job_.Start(orders); !started.ok()) Fail(Message(started));
-    return;
-  }
+  if (!job_.exists()) return Start(orders);
   FailIfStuck();
-  if (ending_ || evict_at_ns_ != 0 || job_.NeedsRestartFor(orders)) {
-    Drain();
+  if (loss_.empty() && job_.IsLostBy(orders)) loss_ = LossText(orders);
+  if (ending_ || evict_at_ns_ != 0 || !loss_.empty()) return Drain();
+  if (job_.NeedsRestartFor(orders)) {
+    // A running job is not given up for one that could not start.
+    if (orders.obstacle().empty()) Drain();
     return;
   }
   job_.Offer(orders);
@@ -71,7 +89,7 @@ void Supervisor::Steer(const v1::Orders& orders) {
 
 void Supervisor::FailIfStuck() {
   const int64_t stalled_ns = job_.StalledNs(NowNs());
-  if (job_.phase() == abi::Phase::kStarting && stalled_ns > kLongestStartNs) {
+  if (job_.phase() == abi::Phase::kStarting && stalled_ns > kLongestStartNs && loss_.empty()) {
     Fail(
         fmt::format("its job process had not opened the device and run a first job after {} s; see "
                     "`gpuctl status` and dmesg",
@@ -105,6 +123,7 @@ void Supervisor::Evict() {
     job_.process().Signal(SIGKILL);
   }
   if (evicted.ok()) {
+    if (!loss_.empty()) return;
     Fail(fmt::format("its job did not drain{} within the --grace of {}, and was terminated",
                      for_restart ? " for a changed grant" : "",
                      FormatTime(static_cast<double>(options_.grace_ns))));
@@ -137,6 +156,7 @@ void Supervisor::Publish() {
   state.set_state(State());
   if (state.state() == v1::ENDED) state.set_failure(failure_);
   if (job_.exists()) job_.Describe(state);
+  restarts_.Describe(state);
   link_.Update(state, folder_.TakeInterval());
 }
 

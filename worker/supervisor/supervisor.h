@@ -8,6 +8,7 @@
 #include "worker/supervisor/job_process.h"
 #include "worker/supervisor/options.h"
 #include "worker/supervisor/record_folder.h"
+#include "worker/supervisor/restarts.h"
 
 namespace gpulane {
 
@@ -29,6 +30,8 @@ class Supervisor {
  private:
   void TakeSignals();
   void Collect();
+  void Recover(const std::string& cause);
+  void Start(const v1::Orders& orders);
   void Steer(const v1::Orders& orders);
   void FailIfStuck();
   void Drain();
@@ -44,6 +47,9 @@ class Supervisor {
   const StopSignals& signals_;
   RecordFolder folder_;
   Clearance clearance_{options_, link_};
+  Restarts restarts_;
+  // Why the job process has lost its device, from when that is known until another has started.
+  std::string loss_;
 
   bool ending_ = false;
   bool abandoned_ = false;  // Leaving although the job process still exists.

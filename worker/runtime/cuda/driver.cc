@@ -71,6 +71,23 @@ const char* Advice(CUresult result) {
   }
 }
 
+// What a GPU fault, whoever's it was, or the end of the MPS server looks like.
+bool LosesTheContext(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MPS_CONNECTION_FAILED:
+    case CUDA_ERROR_MPS_RPC_FAILURE:
+    case CUDA_ERROR_MPS_SERVER_NOT_READY:
+    case CUDA_ERROR_UNKNOWN:
+      return true;
+    default:
+      return result == CUDA_ERROR_ASSERT ||
+             (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+  }
+}
+
 }  // namespace
 
 const DriverApi& Api() {
@@ -81,8 +98,10 @@ const DriverApi& Api() {
 void ThrowDriverError(CUresult result, const char* call) {
   const char* name = nullptr;
   if (Api().cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
-  throw JobError(std::string(call) + " failed with " + name + " (" + std::to_string(result) +
-                 "): " + Advice(result));
+  const std::string text = std::string(call) + " failed with " + name + " (" +
+                           std::to_string(result) + "): " + Advice(result);
+  if (LosesTheContext(result)) throw DeviceLost(text);
+  throw JobError(text);
 }
 
 }  // namespace gpulane::cuda

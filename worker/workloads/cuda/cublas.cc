@@ -53,8 +53,12 @@ const CublasApi& Library() {
 
 void Require(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw JobError(std::string(call) + " failed with cuBLAS status " + std::to_string(status) +
-                 "; the usual causes are too little --memory and a GPU fault (see dmesg)");
+  const std::string text = std::string(call) + " failed with cuBLAS status " +
+                           std::to_string(status) +
+                           "; the usual causes are too little --memory and a GPU fault (see dmesg)";
+  if (status == CUBLAS_STATUS_EXECUTION_FAILED || status == CUBLAS_STATUS_INTERNAL_ERROR)
+    throw DeviceLost(text);
+  throw JobError(text);
 }
 
 }  // namespace

@@ -1,0 +1,34 @@
+#include "client/render/csv_row.h"
+#include "client/render/render.h"
+#include "common/text.h"
+
+namespace gpulane {
+
+std::string ToText(const v1::Diagnosis& diagnosis) {
+  Table table({{"RESULT"}, {"CHECK"}, {"FOUND"}});
+  for (const v1::Finding& finding : diagnosis.findings()) {
+    const bool ok = finding.level() == v1::Finding::OK;
+    table.AddRow(
+        {ok ? "ok" : v1::Finding::Level_Name(finding.level()), finding.check(), finding.text()});
+    if (!ok) table.AddRow({"", "", "Remedy: " + finding.remedy()});
+  }
+  const auto count = [&](v1::Finding::Level level) {
+    return std::ranges::count(diagnosis.findings(), level, &v1::Finding::level);
+  };
+  return fmt::format("{}\n{}, {}.\n", table.ToText(),
+                     Counted(count(v1::Finding::FAILURE), "failure"),
+                     Counted(count(v1::Finding::WARNING), "warning"));
+}
+
+std::string ToCsv(const v1::Diagnosis& diagnosis) {
+  return CsvOf(diagnosis.findings(), [](const v1::Finding& finding) {
+    return CsvRow()
+        .Add("check", finding.check())
+        .Add("level", v1::Finding::Level_Name(finding.level()))
+        .Add("device", finding.device())
+        .Add("text", finding.text())
+        .Add("remedy", finding.remedy());
+  });
+}
+
+}  // namespace gpulane

@@ -1,0 +1,156 @@
+#include "server/options.h"
+
+#include <grp.h>
+
+#include "common/files.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+absl::StatusOr<int64_t> ParseLease(const std::string& text) {
+  ASSIGN_OR_RETURN(const int64_t ns, ParseTimeNs(text));
+  if (ns < 10 * kMillisecond || ns > 60 * kSecond) return Invalid("it must be from 10ms to 60s");
+  return ns;
+}
+
+absl::StatusOr<double> ParseMinimumShare(const std::string& text) {
+  ASSIGN_OR_RETURN(const double share, ParseFraction(text));
+  if (share > 0.9) return Invalid("it must be from 0% to 90%; for no gate, use --policy pool");
+  return share;
+}
+
+absl::StatusOr<Share> ParseHeadroom(const std::string& text) {
+  const std::string folded = Fold(text);
+  return folded == "0" || folded == "0%" || folded == "0sm" ? Share() : ParseShare(text);
+}
+
+absl::StatusOr<bool> ParsePoolStep(const std::string& text) {
+  const std::string folded = Fold(text);
+  ASSIGN_OR_RETURN(const size_t choice,
+                   ParseChoice(folded.ends_with("sm") ? folded : folded + "sm", {"8sm", "2sm"}));
+  return choice == 0;
+}
+
+absl::StatusOr<std::optional<gid_t>> ParseGroup(const std::string& text) {
+  if (const group* found = getgrnam(Trim(text).c_str())) return found->gr_gid;
+  if (const std::optional<gid_t> number = WholeText<gid_t>(Trim(text))) return number;
+  return Invalid("there is no group \"{}\"; `getent group` lists them", Printable(text));
+}
+
+absl::StatusOr<uint64_t> ParseHistorySize(const std::string& text) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseBytes(text));
+  if (bytes < 1 << 20 || bytes > uint64_t{1} << 40) return Invalid("it must be from 1M to 1T");
+  return bytes;
+}
+
+void AddSharingFlags(const Flags& flags, Node::Options& node) {
+  flags.AddText("--device", "LIST|host", "Indexes, UUIDs or PCI addresses (default: every GPU)",
+                node.devices);
+  flags.AddParsed("--policy", "NAME",
+                  fmt::format("{} (default {})", Join(PolicyNames(), ", "), node.policy.name),
+                  node.policy, FindPolicy);
+  flags.AddParsed("--headroom", "SHARE",
+                  "SMs kept from bulk commands for realtime to come (default 6%)",
+                  node.device.headroom, ParseHeadroom);
+  flags.AddParsed("--pool-step", "SMS",
+                  "Of commands' pools: 8sm (default), or 2sm, which runs no large clusters",
+                  node.device.cluster_pools, ParsePoolStep);
+  flags.AddParsed("--gate-lease", "TIME",
+                  "A hold ends if no job finishes for this long (default 100ms)",
+                  node.device.gate.lease_ns, ParseLease);
+  flags.AddParsed("--bulk-min-share", "PERCENT",
+                  "The gate stays open this much of the time (default 10%)",
+                  node.device.gate.bulk_minimum_share, ParseMinimumShare);
+}
+
+void AddHistoryFlags(const Flags& flags, CoordinatorOptions& options) {
+  flags.AddText("--state-dir", "DIR",
+                "For history and logs (default ~/.local/state/gpulane; root: /var/lib/gpulane)",
+                options.state_directory);
+  flags.AddParsed("--retention", "TIME", "Keep events and ended workers this long (default 30d)",
+                  options.node.history.retention_ns, ParsePositiveTimeNs);
+  flags.AddParsed("--history-size", "SIZE", "Drop the oldest history beyond this (default 256M)",
+                  options.node.history.most_bytes, ParseHistorySize);
+}
+
+void AddAccessFlags(const Flags& flags, CoordinatorOptions& options) {
+  AccessRules& access = options.rpc.access;
+  flags.AddParsed("--read-group", "GROUP", "Its members may read status, reports and events",
+                  access.read_group, ParseGroup);
+  flags.AddSwitch("--multiuser", "Let every user run workers (needs root, and driver 555 or later)",
+                  access.multiuser);
+  flags.AddText("--listen", "HOST:PORT", "Also serve gpuctl over TCP, with mutual TLS",
+                options.listen);
+  flags.Add("--tls-owner", "NAMES", "Common names of the certificates that may make changes",
+            [&access](const std::string& text) {
+              std::ranges::move(Split(text, ","), std::back_inserter(access.tls_owners));
+              return absl::OkStatus();
+            });
+}
+
+}  // namespace
+
+void AddCoordinatorFlags(CommandLine& flags, CoordinatorOptions& options) {
+  flags.AddConfig();
+  flags.AddSwitch("--check", "Check the options, print them and exit", options.check_only);
+  AddSharingFlags(flags.Group("Sharing"), options.node);
+  AddHistoryFlags(flags.Group("History"), options);
+  AddAccessFlags(flags.Group("Access"), options);
+  flags.AddTls();
+  flags.Group("").AddParsed("--owner", "PID", "", options.owner,
+                            [](const std::string& text) { return ParseCount(text, 1, INT32_MAX); });
+}
+
+absl::Status CompleteCoordinatorOptions(const CommandLine& flags, CoordinatorOptions& options) {
+  RpcServer::Options& rpc = options.rpc;
+  ASSIGN_OR_RETURN(rpc.socket, flags.ParseAddress());
+  if (rpc.socket.tcp()) {
+    // Workers need the socket in any case.
+    rpc.tcp = rpc.socket;
+    ASSIGN_OR_RETURN(rpc.socket, Address::Parse(RuntimeDirectory() / "coordinator.sock"));
+  }
+  if (!options.listen.empty()) {
+    ASSIGN_OR_RETURN(rpc.tcp, Address::Parse(options.listen, flags.tls()));
+    if (!rpc.tcp->tcp()) return Invalid("--listen takes HOST:PORT; for the socket, use --address");
+  }
+  if (!rpc.tcp && !rpc.access.tls_owners.empty())
+    return Invalid("--tls-owner applies only with --listen; leave it out, or add that");
+  if (rpc.access.multiuser && geteuid() != 0)
+    return Invalid(
+        "--multiuser needs root, as MPS does for it; run this as root, or leave that out");
+  DeviceOptions& device = options.node.device;
+  device.state_directory = options.state_directory.empty()
+                               ? DefaultStateDirectory()
+                               : (std::filesystem::absolute(options.state_directory) / "")
+                                     .lexically_normal()
+                                     .parent_path();
+  device.socket = rpc.socket.socket;
+  device.multiuser = rpc.access.multiuser;
+  options.node.temporary = options.owner != 0;
+  return absl::OkStatus();
+}
+
+std::string DescribeOptions(const CoordinatorOptions& options) {
+  const Node::Options& node = options.node;
+  const AccessRules& access = options.rpc.access;
+  const Share& headroom = node.device.headroom;
+  return fmt::format(
+      "address: {}\nlisten: {}\ndevice: {}\npolicy: {}\nheadroom: {:g}{}\npool-step: "
+      "{}\ngate-lease: {}\n"
+      "bulk-min-share: {:g}%\nstate-dir: {}\nretention: {:g} days\nhistory-size: {}\nread-group: "
+      "{}\nmultiuser: {}\n"
+      "tls-owner: {}\n",
+      options.rpc.socket.ToString(), options.rpc.tcp ? options.rpc.tcp->ToString() : "none",
+      node.devices.empty() ? "all" : node.devices, node.policy.name, headroom.amount,
+      headroom.unit == Share::Unit::kSms ? "sm" : "%", node.device.cluster_pools ? "8sm" : "2sm",
+      FormatTime(static_cast<double>(node.device.gate.lease_ns)),
+      100 * node.device.gate.bulk_minimum_share, node.device.state_directory.string(),
+      static_cast<double>(node.history.retention_ns) / 86400e9,
+      FormatBytes(node.history.most_bytes),
+      access.read_group ? std::to_string(*access.read_group) : "none", access.multiuser,
+      access.tls_owners.empty() ? "none" : Join(access.tls_owners, ", "));
+}
+
+}  // namespace gpulane

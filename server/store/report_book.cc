@@ -1,0 +1,264 @@
+#include "server/store/report_book.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "common/report_text.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpulane {
+namespace {
+
+constexpr size_t kMostEndedInMemory = 256;
+constexpr size_t kMostEndedInReport = 2000;
+constexpr uint32_t kMostEvents = 10'000;
+
+// Often while workers are few, and no more than 40 snapshots a second when they are many.
+std::chrono::milliseconds StoreInterval(size_t workers) {
+  return std::chrono::milliseconds(std::max<size_t>(1000, 25 * workers));
+}
+
+// The workers of one class. Their jobs merge; their time is counted once where it overlaps.
+struct ClassTotal {
+  JobStats stats;
+  std::vector<std::pair<int64_t, int64_t>> spans;
+
+  uint64_t CoveredNs() {
+    std::ranges::sort(spans);
+    uint64_t covered_ns = 0;
+    int64_t until_ns = std::numeric_limits<int64_t>::min();
+    for (const auto& [begin_ns, end_ns] : spans) {
+      covered_ns += std::max(end_ns, until_ns) - std::max(begin_ns, until_ns);
+      until_ns = std::max(end_ns, until_ns);
+    }
+    return covered_ns;
+  }
+};
+
+}  // namespace
+
+ReportBook::ReportBook(const Archive::Options& options) : archive_(options) {
+  archive_.TakeFreshness();
+  for (Page& page : archive_.Pages({.most_ended = kMostEndedInMemory}, more_)) {
+    const uint64_t sequence = page.tally.sequence();
+    Entry& entry =
+        entries_.emplace_back(Entry{.page = std::move(page), .stored_sequence = sequence});
+    if (entry.page.ended_ns == 0) open_[entry.page.key] = &entry;
+  }
+  storer_ = std::jthread([this](const std::stop_token& stop) { StoreNowAndThen(stop); });
+}
+
+ReportBook::~ReportBook() {
+  storer_ = {};
+  store_wanted_ = false;
+  Store();
+}
+
+void ReportBook::Open(const std::string& key, const v1::WorkerReport& heading,
+                      const std::string& experiment) {
+  const std::scoped_lock lock(mutex_);
+  auto entry = std::ranges::find(
+      entries_, key, [](const Entry& one) -> const std::string& { return one.page.key; });
+  if (entry == entries_.end()) {
+    entry = entries_.insert(
+        entry, {.page = {.key = key, .began_ns = archive_.Now()}, .experiment = experiment});
+  }
+  if (entry->page.heading.name().empty()) entry->page.heading = heading;
+  entry->page.heading.set_name(heading.name());
+  entry->page.ended_ns = 0;
+  entry->claimed = true;
+  ++entry->version;
+  open_[key] = &*entry;
+}
+
+ReportBook::Receipt ReportBook::Change(const std::string& key,
+                                       const std::function<void(Page&, int64_t)>& change) {
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = *open_.at(key);
+  const auto before = std::tuple(entry.page.tally.sequence(), entry.page.heading.state(),
+                                 entry.page.heading.restarts());
+  change(entry.page, archive_.Now());
+  const uint64_t received = entry.page.tally.sequence();
+  if (before != std::tuple(received, entry.page.heading.state(), entry.page.heading.restarts()))
+    ++entry.version;
+  return {received, entry.experiment.empty() ? entry.stored_sequence : received};
+}
+
+void ReportBook::End(Entry& entry) {
+  entry.page.ended_ns = archive_.Now();
+  entry.page.heading.set_state(v1::ENDED);
+  entry.page.heading.clear_stalled_seconds();
+  ++entry.version;
+  open_.erase(entry.page.key);
+  store_wanted_ = true;
+  wanted_.notify_all();
+}
+
+void ReportBook::Close(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  End(*open_.at(key));
+  if (entries_.size() - open_.size() <= kMostEndedInMemory) return;
+  more_ = true;
+  entries_.erase(std::ranges::min_element(entries_, {}, [](const Entry& entry) {
+    return entry.page.ended_ns == 0 ? std::numeric_limits<int64_t>::max() : entry.page.ended_ns;
+  }));
+}
+
+bool ReportBook::Settled(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::none_of(entries_, [&](const Entry& entry) {
+    return entry.version != entry.stored_version && entry.page.key == key &&
+           entry.experiment.empty();
+  });
+}
+
+void ReportBook::CloseAbandoned() {
+  const std::scoped_lock lock(mutex_);
+  for (Entry& entry : entries_) {
+    if (entry.claimed || entry.page.ended_ns != 0) continue;
+    if (entry.page.heading.state() != v1::ENDED)
+      entry.page.heading.set_failure("it ended while no coordinator ran, without a last report");
+    End(entry);
+    entry.page.ended_ns = std::max(entry.page.tally.time_ns(), entry.page.began_ns);
+  }
+}
+
+void ReportBook::Forget(const std::string& experiment) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return entry.experiment == experiment && entry.page.ended_ns != 0;
+  });
+  for (Entry& entry : entries_) {
+    if (entry.experiment == experiment) entry.page.tally.Clear();
+  }
+}
+
+void ReportBook::StoreNowAndThen(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    Store();
+    std::unique_lock lock(mutex_);
+    wanted_.wait_for(lock, stop, StoreInterval(open_.size()), [&] { return store_wanted_; });
+  }
+}
+
+void ReportBook::Store() {
+  const std::scoped_lock store_lock(store_mutex_);
+  const bool fresh = archive_.TakeFreshness();
+  std::vector<Page> pages;
+  std::map<std::string, std::pair<uint64_t, uint64_t>> progress;
+  std::unique_lock lock(mutex_);
+  // One that comes early is for the workers that are ending, and leaves the others' snapshots even.
+  const bool early =
+      std::exchange(store_wanted_, false) && !fresh &&
+      NowNs() - stored_ns_ < std::chrono::nanoseconds(StoreInterval(open_.size())).count();
+  if (!early) stored_ns_ = NowNs();
+  for (Entry& entry : entries_) {
+    if (fresh) entry.stored_version = entry.version - 1;
+    if (!entry.experiment.empty() || entry.version == entry.stored_version) continue;
+    if (early && entry.page.heading.state() != v1::ENDED) continue;
+    pages.push_back(entry.page);
+    progress[entry.page.key] = {entry.version, entry.page.tally.sequence()};
+  }
+  const int64_t now_ns = archive_.Now();
+  lock.unlock();
+
+  const std::vector<DatedEvent> events = journal_.Unstored();
+  const bool stored = (pages.empty() && events.empty()) || archive_.Write(pages, events, now_ns);
+  if (stored) journal_.MarkStored(events.size());
+  if (const std::string problem = archive_.problem();
+      std::exchange(last_problem_, problem) != problem) {
+    problem.empty() ? journal_.Recovered("", "history is being stored again")
+                    : journal_.Fault("", problem);
+  }
+
+  lock.lock();
+  for (Entry& entry : entries_) {
+    const auto written = progress.find(entry.page.key);
+    if (written == progress.end()) continue;
+    if (stored) entry.stored_version = written->second.first;
+    // Even if not: a worker must not wait for a disk. If those figures are lost, they count as
+    // lost.
+    entry.stored_sequence = written->second.second;
+  }
+}
+
+absl::StatusOr<int64_t> ReportBook::From(const std::string& since) const {
+  if (since.empty()) return 0;
+  const absl::StatusOr<int64_t> since_ns = ParsePositiveTimeNs(since);
+  if (!since_ns.ok()) return Prefixed("--since", since_ns.status());
+  return archive_.Now() - *since_ns;
+}
+
+absl::StatusOr<v1::Report> ReportBook::Read(const v1::GetReportRequest& request) {
+  ASSIGN_OR_RETURN(const int64_t from_ns, From(request.since()));
+  bool name_known = request.worker().empty();
+  const auto wanted = [&](const Page& page) {
+    if (!request.worker().empty() && page.heading.name() != request.worker()) return false;
+    name_known = true;
+    return page.ended_ns == 0 || page.ended_ns > from_ns;
+  };
+  std::vector<Page> pages;
+  std::set<std::string> known;
+  std::unique_lock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    known.insert(entry.page.key);
+    if (entry.experiment == request.experiment() && wanted(entry.page)) pages.push_back(entry.page);
+  }
+  const bool since = !request.since().empty() && request.experiment().empty();
+  const bool archived = more_ && request.experiment().empty();
+  lock.unlock();
+  bool more = archived && request.worker().empty();
+  if (archived && (since || !request.worker().empty())) {
+    std::ranges::copy_if(
+        archive_.Pages({from_ns, request.worker(), kMostEndedInReport, std::move(known)}, more),
+        std::back_inserter(pages), wanted);
+    std::ranges::stable_sort(pages, {}, &Page::began_ns);
+  }
+  if (!name_known) {
+    return NotFound("no worker is named \"{}\"; `gpuctl report` lists them all",
+                    Printable(request.worker()));
+  }
+
+  v1::Report report;
+  report.set_more(more);
+  std::map<v1::WorkerClass, ClassTotal> classes;
+  for (Page& page : pages) {
+    v1::WorkerReport& worker = *report.add_workers() = std::move(page.heading);
+    const Tally earlier =
+        since && page.began_ns < from_ns ? archive_.TallyAt(page.key, from_ns) : Tally();
+    const JobStats stats = page.tally.Report(from_ns, earlier, worker);
+    ClassTotal& total = classes[worker.class_()];
+    total.stats.Merge(stats);
+    total.spans.emplace_back(page.tally.time_ns() - stats.span_ns, page.tally.time_ns());
+  }
+  for (auto& [worker_class, total] : classes) {
+    v1::WorkerReport& merged = *report.add_classes();
+    merged.set_name("all " + Word(worker_class));
+    merged.set_class_(worker_class);
+    total.stats.span_ns = total.CoveredNs();
+    Summarize(total.stats, merged);
+  }
+  return report;
+}
+
+absl::StatusOr<v1::Events> ReportBook::ReadEvents(const v1::GetEventsRequest& request) {
+  ASSIGN_OR_RETURN(const int64_t from_ns, From(request.since()));
+  if (request.limit() > kMostEvents)
+    return Invalid("--limit must be at most {}", WithCommas(kMostEvents));
+  const uint32_t limit = request.limit() == 0 ? 100 : request.limit();
+  const std::scoped_lock store_lock(store_mutex_);
+  v1::Events found = archive_.Events(from_ns, request.worker(), limit);
+  for (const auto& [time_ns, event] : journal_.Unstored()) {
+    if (time_ns >= from_ns && (request.worker().empty() || event.worker() == request.worker()))
+      *found.add_events() = event;
+  }
+  const int excess = found.events_size() - static_cast<int>(limit);
+  if (excess > 0) {
+    found.mutable_events()->DeleteSubrange(0, excess);
+    found.set_more(true);
+  }
+  return found;
+}
+
+}  // namespace gpulane

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "gpulane/v1/coordinator.pb.h"
+#include "server/store/journal.h"
+
+namespace gpulane {
+
+// The figures of every worker, living or ended, and the node's events. The living and the last to
+// end are in memory, and a thread of its own copies them to the archive, so that a slow disk holds
+// up no worker. Thread-safe.
+class ReportBook {
+ public:
+  // How far a worker's intervals have got.
+  struct Receipt {
+    uint64_t received = 0;
+    uint64_t stored = 0;
+  };
+
+  explicit ReportBook(const Archive::Options& options);
+  ~ReportBook();
+
+  Journal& journal() { return journal_; }
+  std::string problem() const { return archive_.problem(); }
+
+  // Carries on with the page of that key, if the history has one. An experiment's are not stored.
+  void Open(const std::string& key, const v1::WorkerReport& heading, const std::string& experiment);
+  // `change` gets the open page, and the time on its clock.
+  Receipt Change(const std::string& key, const std::function<void(Page&, int64_t)>& change);
+  void Close(const std::string& key);
+  // Whether the page has been written as it is now, or never will be.
+  bool Settled(const std::string& key);
+  // Ends the pages that an earlier coordinator left open, and that have not been opened again.
+  void CloseAbandoned();
+  // Empties the experiment's open pages, and drops its closed ones.
+  void Forget(const std::string& experiment);
+
+  // These two wait for the disk; the first only with `since` or `worker`.
+  absl::StatusOr<v1::Report> Read(const v1::GetReportRequest& request);
+  absl::StatusOr<v1::Events> ReadEvents(const v1::GetEventsRequest& request);
+
+ private:
+  struct Entry {
+    Page page;
+    std::string experiment;
+    bool claimed = false;
+    uint64_t version = 0;  // Rises with each change.
+    uint64_t stored_version = 0;
+    uint64_t stored_sequence = 0;
+  };
+
+  void Store();
+  void StoreNowAndThen(const std::stop_token& stop);
+  void End(Entry& entry);
+  absl::StatusOr<int64_t> From(const std::string& since) const;
+
+  Archive archive_;
+  Journal journal_{archive_};
+
+  std::mutex store_mutex_;  // Taken before `mutex_`.
+  std::string last_problem_;
+
+  std::mutex mutex_;
+  std::condition_variable_any wanted_;
+  bool store_wanted_ = false;
+  int64_t stored_ns_ = 0;
+  std::list<Entry> entries_;  // In order of arrival.
+  std::map<std::string, Entry*> open_;
+  bool more_ = false;  // Whether the archive has workers that are not here.
+
+  std::jthread storer_;
+};
+
+}  // namespace gpulane

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/job_stats.h"
+#include "gpulane/v1/report.pb.h"
+#include "gpulane/v1/stored.pb.h"
+
+namespace gpulane {
+
+// One worker's figures from its start, in bounded space. It counts each interval once, and counts
+// as lost the jobs of any that can no longer come.
+class Tally {
+ public:
+  static absl::StatusOr<Tally> FromSnapshot(std::string_view bytes);
+  std::string ToSnapshot() const;
+
+  // Takes the interval if it is the next, or the oldest that its worker can still send.
+  bool Add(int64_t now_ns, const v1::Interval& interval, const JobStats& stats,
+           uint64_t oldest_kept);
+  // The worker has had this many jobs in all.
+  void CountMissing(uint64_t jobs);
+  void NoteLapses(int64_t now_ns, const std::vector<std::string>& causes);
+  void NoteDelayCause(int64_t now_ns, const std::string& cause);
+  // Forgets the figures, but not which intervals have come.
+  void Clear();
+
+  uint64_t sequence() const { return sequence_; }
+  int64_t time_ns() const { return rest_.time_ns(); }
+
+  // Fills in the figures that have come after `from_ns`, at which time it was `earlier`, and
+  // returns them.
+  JobStats Report(int64_t from_ns, const Tally& earlier, v1::WorkerReport& report) const;
+
+ private:
+  JobStats total_;
+  uint64_t sequence_ = 0;
+  uint64_t accounted_ = 0;
+  v1::Snapshot rest_;  // Without its `total`.
+};
+
+}  // namespace gpulane
