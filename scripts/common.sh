@@ -22,10 +22,11 @@ offer_help() {
 
 build_packages=(
   ca-certificates ccache cmake g++ grpc-proto libabsl-dev libcli11-dev libfmt-dev libgrpc++-dev
-  libprotobuf-dev libspdlog-dev ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  libprotobuf-dev libspdlog-dev libsqlite3-dev libtomlplusplus-dev ninja-build pkg-config
+  protobuf-compiler protobuf-compiler-grpc
 )
 # shellcheck disable=SC2034 # For the scripts that source this one.
-test_packages=(libgmock-dev libgtest-dev librapidcheck-dev python3)
+test_packages=(libgmock-dev libgtest-dev librapidcheck-dev openssl python3)
 
 check_platform() {
   [[ $(uname -s) == Linux ]] || die "gpulane runs on Linux only, as NVIDIA MPS does."

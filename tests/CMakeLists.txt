@@ -3,6 +3,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(fakes)
+add_subdirectory(fuzz)
 
 gpulane_library(gpulane_sandbox SOURCES support/sandbox.cc LINKS gpulane_common GTest::gmock)
 target_compile_definitions(gpulane_sandbox PUBLIC
@@ -19,13 +20,17 @@ function(gpulane_tests name)
 endfunction()
 
 gpulane_tests(unit_tests
-  SOURCES client/render_test.cc client/verdict_test.cc common/histogram_test.cc common/table_test.cc
-    common/units_test.cc server/commands_test.cc server/mps_test.cc server/policy_test.cc server/protection_test.cc
-    server/registry_test.cc worker/clock_map_test.cc worker/guest_test.cc worker/records_test.cc worker/schedule_test.cc
+  SOURCES client/host_checks_test.cc client/render_test.cc client/verdict_test.cc
+    common/histogram_test.cc common/table_test.cc common/units_test.cc server/access_test.cc
+    server/archive_test.cc server/commands_test.cc server/mps_test.cc server/policy_test.cc
+    server/protection_test.cc server/registry_test.cc server/report_book_test.cc
+    worker/clock_map_test.cc worker/guest_test.cc worker/outbox_test.cc worker/records_test.cc
+    worker/schedule_test.cc
   LINKS gpulane_client gpulane_guest gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
 
 # The gate is header-only and free of gRPC, inside which TSan reports races that are not there.
 gpulane_program(gate_tests SOURCES worker/gate_test.cc LINKS GTest::gtest_main)
+set_target_properties(gate_tests PROPERTIES NO_SANITIZERS ON)
 target_compile_options(gate_tests PRIVATE -fsanitize=thread -g)
 target_link_options(gate_tests PRIVATE -fsanitize=thread)
 # TSan cannot start under the wide address randomisation of newer kernels.
@@ -37,15 +42,20 @@ else()
 endif()
 
 gpulane_tests(e2e_tests
-  SOURCES e2e/command_test.cc e2e/evaluate_test.cc e2e/gate_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
-  LINKS gpulane_server gpulane_grpc gpulane_health_proto)
+  SOURCES e2e/access_test.cc e2e/command_test.cc e2e/config_test.cc e2e/evaluate_test.cc
+    e2e/gate_test.cc e2e/history_test.cc e2e/host_test.cc e2e/rpc_test.cc e2e/usage_test.cc
+  LINKS gpulane_client gpulane_server gpulane_health_proto)
 
 if(GPULANE_HAS_CUDA)
-  target_sources(e2e_tests PRIVATE e2e/command_grants_test.cc e2e/command_stop_test.cc
-    e2e/grants_test.cc e2e/library_test.cc e2e/mps_lifetime_test.cc e2e/preload_test.cc
-    e2e/protect_test.cc)
+  target_sources(e2e_tests PRIVATE e2e/chaos_test.cc e2e/command_grants_test.cc
+    e2e/command_stop_test.cc e2e/doctor_test.cc e2e/grants_test.cc e2e/library_test.cc
+    e2e/mps_faults_test.cc e2e/mps_lifetime_test.cc e2e/preload_test.cc e2e/protect_test.cc
+    e2e/restart_test.cc)
   find_library(DRIVER_STUB cuda PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
   target_compile_definitions(e2e_tests PRIVATE DRIVER_STUB="${DRIVER_STUB}")
+  gpulane_program(sessions_benchmark SOURCES benchmarks/sessions_benchmark.cc
+    LINKS gpulane_client gpulane_sandbox gpulane_server gpulane_supervisor GTest::gmock_main)
+  add_dependencies(sessions_benchmark programs fakes)
   add_subdirectory(programs)
   add_subdirectory(gpu)
 endif()

@@ -28,6 +28,8 @@ void ExpectGolden(const std::string& name) {
 
 TEST(RenderTest, Status) { ExpectGolden<v1::Status>("status"); }
 TEST(RenderTest, Report) { ExpectGolden<v1::Report>("report"); }
+TEST(RenderTest, Events) { ExpectGolden<v1::Events>("events"); }
+TEST(RenderTest, Diagnosis) { ExpectGolden<v1::Diagnosis>("diagnosis"); }
 TEST(RenderTest, Evaluation) { ExpectGolden<v1::Evaluation>("evaluation"); }
 
 }  // namespace

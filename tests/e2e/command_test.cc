@@ -119,6 +119,21 @@ TEST_F(CommandTest, ADurationEndsItAsASuccess) {
   EXPECT_TRUE(Run("gpuworker --class bulk --duration 100ms -- sleep 100").exit.ok());
 }
 
+TEST_F(CommandTest, RestartRunsItAgainUntilItSucceedsAndAStopIsFinal) {
+  const std::string mark = directory_ / "tried";
+  const Output output = Run("gpuworker --class bulk --name job --restart -- sh -c",
+                            {"echo run; test -e $0 || { touch $0; exit 3; }", mark});
+  EXPECT_TRUE(output.exit.ok());
+  EXPECT_EQ(output.out, "run\nrun\n");
+  EXPECT_EQ(ReportOf("job").restarts(), 1U);
+  EXPECT_THAT(Events(v1::Event::RESTARTED), Contains(HasSubstr("exited with status 3")));
+
+  Program& failing = Start("gpuworker --class bulk --name failing --restart -- false");
+  ASSERT_TRUE(failing.Logs("again in 2 s"));
+  EXPECT_TRUE(Run("gpuctl stop failing").exit.ok());
+  EXPECT_FALSE(failing.Finish().exit.ok());
+}
+
 TEST_F(CommandTest, OnTheHostBulkHasTheIdleClass) {
   EXPECT_THAT(Shell("chrt -p $$").out, HasSubstr("SCHED_IDLE"));
 }

@@ -1,6 +1,6 @@
 // Grants reaching real job processes, on two fake GPUs.
 
-#include "server/mps/control.h"
+#include "common/mps_programs.h"
 #include "tests/support/fake_gpus.h"
 
 namespace gpulane::testing {
@@ -76,13 +76,16 @@ TEST_F(GrantsTest, SuspendedBulkCannotKeepAReservationFromTakingEffect) {
   EXPECT_EQ(Settled(2).workers(0).measured().sms(), 124U);
 }
 
-TEST_F(GrantsTest, BulkThatIsStillWaitingEndsWhenTheCoordinatorHasGone) {
+TEST_F(GrantsTest, BulkThatIsStillWaitingBeginsUnderTheNextCoordinator) {
   Program& coordinator = StartCoordinator("--device host --policy reserve");
-  StartWorker("stuck", "--class bulk").Signal(SIGSTOP);
-  Program& late = Start("gpuworker --class bulk --name late");
+  Program& stuck = StartWorker("stuck", "--class bulk");
+  stuck.Signal(SIGSTOP);
+  Start("gpuworker --class bulk --name late");
   ASSERT_TRUE(Eventually([&] { return StatusOf("late").state() == v1::WAITING; }));
   coordinator.Stop(SIGKILL);
-  EXPECT_THAT(late.Finish().err, HasSubstr("before this worker could begin"));
+  stuck.Signal(SIGCONT);
+  StartCoordinator("--device host --policy reserve");
+  Settled(2);
 }
 
 TEST_F(GrantsTest, LimitsReachTheJobInTheOneSpellingThatMpsReadsRightly) {
@@ -95,6 +98,39 @@ TEST_F(GrantsTest, LimitsReachTheJobInTheOneSpellingThatMpsReadsRightly) {
                                             Not(HasSubstr("CUDA_VISIBLE_DEVICES"))));
   EXPECT_EQ(StatusOf("train").measured().sms(), 58U);
   EXPECT_EQ(StatusOf("camera").measured().sms(), 132U);
+}
+
+TEST_F(GrantsTest, AShareOfUnderTwoSmsIsRoundedUpOrRefusedWithTheMinimum) {
+  StartCoordinator("--device 0");
+  EXPECT_THAT(Run("gpuworker --limit 1% " + std::string(kBulk)).err, HasSubstr("2 SMs"));
+  StartWorker("camera", kRealtime + std::string("--reserve 1%"));
+  EXPECT_EQ(Status().devices(0).reserved_sms(), 2U);
+}
+
+TEST_F(GrantsTest, StatusShowsThePercentageAskedBesideTheSmsMeasured) {
+  StartCoordinator("--device 0 --policy mps");
+  StartWorker("train", kBulk + std::string("--limit 2%"));
+  EXPECT_THAT(Run("gpuctl status").out, ::testing::ContainsRegex("limit 2% .* 2 SMs, MPS"));
+}
+
+TEST_F(GrantsTest, ADelayBehindLongBulkBlocksIsShownWithThatCause) {
+  Switch(fakes::kBlocksRunOn, true);
+  StartCoordinator("--device 0 --policy priority");
+  StartCommand("train", "--class bulk -- scripted proc open length=50 launch say=ready repeat=1");
+  StartWorker("camera", "--class realtime --iterations 4 --period 70ms");
+  EXPECT_TRUE(Eventually([&] { return !ReportOf("camera").delay_cause().empty(); }));
+  EXPECT_GT(ReportOf("camera").queue_delay().max_us(), 2000);
+  EXPECT_THAT(Run("gpuctl report").out,
+              HasSubstr("camera: its delays match the length of train's kernels"));
+}
+
+TEST_F(GrantsTest, BulkOnAHighPriorityStreamOfItsOwnIsStillALowPriorityClient) {
+  StartCoordinator("--device 0");
+  for (const std::string preload : {"", "--no-preload"}) {
+    const std::string script =
+        "scripted proc open stream=-5 launch sync && echo $CUDA_MPS_CLIENT_PRIORITY";
+    EXPECT_EQ(Run("gpuworker --class bulk " + preload + " -- sh -c", {script}).out, "1\n");
+  }
 }
 
 TEST_F(GrantsTest, TooLittleMemoryForAContextIsExplained) {
@@ -126,7 +162,7 @@ TEST_F(GrantsTest, TimesliceNeedsNoMpsAndWorkersMoveOntoMpsLater) {
 }
 
 TEST_F(GrantsTest, WithNoMpsProgramTheMessageNamesThePackageAndTheAlternative) {
-  if (MpsControl::FindProgram().ok()) GTEST_SKIP() << "this machine has a real one";
+  if (FindMpsProgram(kMpsControl).ok()) GTEST_SKIP() << "this machine has a real one";
   environment_["PATH"] = "/usr/bin";
   const Output output = Run("gpucoordinator");
   EXPECT_EQ(output.exit.code, 1);

@@ -12,13 +12,6 @@ namespace {
 
 class HostTest : public Sandbox {
  protected:
-  v1::WorkerReport Summary(const Output& output) {
-    v1::Report summary;
-    ParseJson(output.out, summary);
-    EXPECT_TRUE(summary.cpu_figures());
-    return summary.workers().empty() ? v1::WorkerReport() : summary.workers(0);
-  }
-
   Program& coordinator_ = StartCoordinator("--device host --policy reserve");
 };
 
@@ -197,16 +190,17 @@ TEST_F(HostTest, ShutdownDrainsEveryWorkerAndLeavesNothing) {
 TEST_F(HostTest, AWorkerOutlivesItsCoordinator) {
   Program& worker = StartWorker("camera", "--class realtime --format json");
   coordinator_.Stop(SIGKILL);
-  ASSERT_TRUE(Eventually([&] { return worker.Log().find("carries on") != std::string::npos; }));
+  ASSERT_TRUE(worker.Logs("carries on"));
   const Output output = worker.Stop();
   EXPECT_TRUE(output.exit.ok());
   EXPECT_GT(Summary(output).jobs(), 0U);
+  EXPECT_THAT(output.out, HasSubstr("\"cpu_figures\": true"));
 }
 
 TEST_F(HostTest, NoJobIsLostOrCountedTwiceWhenTheCoordinatorStalls) {
   Program& worker = StartWorker("camera", "--class realtime --format json");
   coordinator_.Signal(SIGSTOP);
-  ASSERT_TRUE(Eventually([&] { return worker.Log().find("carries on") != std::string::npos; }));
+  ASSERT_TRUE(worker.Logs("carries on"));
   coordinator_.Signal(SIGCONT);
   const uint64_t jobs = Summary(worker.Stop()).jobs();
   EXPECT_EQ(ReportOf("camera").jobs(), jobs);
@@ -218,18 +212,14 @@ TEST_F(HostTest, ASecondCoordinatorAtTheAddressIsRefused) {
 }
 
 TEST_F(HostTest, AHundredWorkersLeaveNoProcessOrDescriptor) {
-  const auto descriptors = [&] {
-    const std::filesystem::directory_iterator open(fmt::format("/proc/{}/fd", coordinator_.pid()));
-    return std::distance(open, {});
-  };
   Status();
-  const auto before = descriptors();
+  const auto before = coordinator_.Descriptors();
   for (int i = 0; i < 100; ++i) {
     ASSERT_TRUE(Run("gpuworker --class realtime --jobs 1 --warmup 0s").exit.ok());
   }
   // gRPC keeps an epoll descriptor or two for reuse.
-  EXPECT_TRUE(Eventually([&] { return descriptors() <= before + 4; }))
-      << descriptors() << " " << before;
+  EXPECT_TRUE(Eventually([&] { return coordinator_.Descriptors() <= before + 4; }))
+      << coordinator_.Descriptors() << " " << before;
   EXPECT_THAT(Survivors(), ::testing::ElementsAre(coordinator_.pid()));
 }
 

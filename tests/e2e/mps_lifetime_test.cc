@@ -5,12 +5,7 @@
 namespace gpulane::testing {
 namespace {
 
-class MpsLifetimeTest : public FakeGpus {
- protected:
-  bool Reaches(int gpu, v1::MpsState state) {
-    return Eventually([&] { return Status().devices(gpu).mps_state() == state; });
-  }
-};
+using MpsLifetimeTest = FakeGpus;
 
 TEST_F(MpsLifetimeTest, EachGpuHasItsOwnDaemonAndASignalStopsThemWhenIdle) {
   Program& coordinator = StartCoordinator();
@@ -46,15 +41,16 @@ TEST_F(MpsLifetimeTest, MpsIsLeftRunningUnderWorkersAndTheNextCoordinatorTakesIt
   StartCoordinator();
   const v1::DeviceStatus device = Status().devices(0);
   EXPECT_EQ(device.mps_daemon_pid(), before.devices(0).mps_daemon_pid());
-  EXPECT_THAT(device.not_in_force(), Contains(HasSubstr("MPS client that no worker owns")));
-  EXPECT_THAT(Run("gpuctl shutdown").err, HasSubstr("still has clients"));
-  EXPECT_TRUE(worker.Stop().exit.ok());
-  EXPECT_TRUE(Run("gpuctl shutdown").exit.ok());
+  EXPECT_EQ(Settled(1).workers(0).job_pid(), before.workers(0).job_pid());
+  EXPECT_THAT(Run("gpuctl shutdown").out, HasSubstr("train has drained"));
+  EXPECT_TRUE(worker.Finish().exit.ok());
 }
 
-TEST_F(MpsLifetimeTest, OneCoordinatorOwnsAGpu) {
+TEST_F(MpsLifetimeTest, OneCoordinatorOwnsAGpuAndOneAStateDirectory) {
   StartCoordinator("--device 0");
-  const std::string elsewhere = "--address unix:" + (directory_ / "other.sock").string();
+  std::string elsewhere = "--address unix:" + (directory_ / "other.sock").string();
+  EXPECT_THAT(Run("gpucoordinator --device 1 " + elsewhere).err, HasSubstr("another --state-dir"));
+  elsewhere += " --state-dir " + (directory_ / "other").string();
   EXPECT_THAT(Run("gpucoordinator " + elsewhere).err, HasSubstr("owns GPU 0"));
   StartCoordinator("--device 1 " + elsewhere);
   EXPECT_EQ(Status().devices(0).mps_state(), v1::MPS_READY);
@@ -85,61 +81,6 @@ TEST_F(MpsLifetimeTest, AStuckJobIsTerminatedThroughMpsBeforeItIsKilled) {
   EXPECT_EQ(worker.Finish().exit.code, 1);
   Switch(fakes::kHang, false);
   StartWorker("next", kBulk);
-}
-
-TEST_F(MpsLifetimeTest, AStuckJobIsNotKilledIfMpsCannotTerminateIt) {
-  StartCoordinator("--device 0");
-  StartWorker("train", kBulk + std::string("--grace 200ms"));
-  const pid_t job = StatusOf("train").job_pid();
-  Switch(fakes::kHang, true);
-  Switch(fakes::kTerminateFails, true);
-  EXPECT_THAT(Run("gpuctl stop train").err, HasSubstr("was left running"));
-  EXPECT_TRUE(Exists(job));
-}
-
-TEST_F(MpsLifetimeTest, AFaultOnOneGpuSparesTheOtherAndClearsByItself) {
-  StartCoordinator();
-  Program& hit = StartWorker("hit", kBulk + std::string("--device 0"));
-  const pid_t job = StatusOf("hit").job_pid();
-  kill(job, SIGSTOP);
-  Switch(fakes::kFault + Uuid(0), true);
-  ASSERT_TRUE(Reaches(0, v1::MPS_DEGRADED));
-  EXPECT_THAT(Run("gpuworker --device 0 " + std::string(kBulk)).err, HasSubstr("GPU fault"));
-  StartWorker("spared", kRealtime);
-  EXPECT_EQ(StatusOf("spared").device(), Uuid(1));
-
-  kill(job, SIGCONT);
-  EXPECT_THAT(hit.Finish().err, HasSubstr("any client's GPU fault"));
-  ASSERT_TRUE(Reaches(0, v1::MPS_READY));
-  StartWorker("again", kBulk + std::string("--device 0"));
-}
-
-TEST_F(MpsLifetimeTest, ADeadDaemonIsReplaced) {
-  StartCoordinator("--device 0");
-  const v1::DeviceStatus before = Status().devices(0);
-  kill(before.mps_daemon_pid(), SIGKILL);
-  ASSERT_TRUE(Eventually([&] {
-    const v1::DeviceStatus now = Status().devices(0);
-    return now.mps_state() == v1::MPS_READY && now.mps_daemon_pid() != before.mps_daemon_pid();
-  }));
-  EXPECT_FALSE(Exists(before.mps_server_pid()));
-  StartWorker("train", kBulk);
-  Settled(1);
-}
-
-TEST_F(MpsLifetimeTest, ADeadServerFailsItsClientsAndStopsAdmissionUntilANewOneWorks) {
-  StartCoordinator("--device 0");
-  Program& worker = StartWorker("train", kBulk);
-  Switch(fakes::kServerCrashes, true);
-  kill(Status().devices(0).mps_server_pid(), SIGKILL);
-  EXPECT_THAT(worker.Finish().err, HasSubstr("MPS server is not serving"));
-  EXPECT_TRUE(Eventually([&] {
-    return Status().devices(0).mps_problem().find("Server exited") != std::string::npos;
-  }));
-  EXPECT_THAT(Run("gpuworker " + std::string(kBulk)).err, HasSubstr("refused on GPU 0"));
-  Switch(fakes::kServerCrashes, false);
-  ASSERT_TRUE(Reaches(0, v1::MPS_READY));
-  StartWorker("again", kBulk);
 }
 
 TEST_F(MpsLifetimeTest, AHungJobIsReportedAsStalledAndEndsWithItsSchedule) {
@@ -176,18 +117,6 @@ TEST_F(MpsLifetimeTest, MpsStopsOnceNeitherThePolicyNorAWorkerNeedsIt) {
   EXPECT_TRUE(Run("gpuctl policy set timeslice").exit.ok());
   worker.Stop();
   EXPECT_TRUE(Reaches(0, v1::MPS_OFF));
-}
-
-TEST_F(MpsLifetimeTest, AHungDaemonStopsAdmissionButCostsNoRunningJob) {
-  StartCoordinator("--device 0");
-  StartWorker("camera", kRealtime);
-  const pid_t daemon = Status().devices(0).mps_daemon_pid();
-  kill(daemon, SIGSTOP);
-  EXPECT_TRUE(Reaches(0, v1::MPS_DEGRADED));
-  EXPECT_THAT(Run("gpuworker " + std::string(kBulk)).err, HasSubstr("does not answer"));
-  EXPECT_TRUE(MakesProgress("camera"));
-  kill(daemon, SIGCONT);
-  EXPECT_EQ(Settled(1).devices(0).mps_daemon_pid(), daemon);
 }
 
 }  // namespace

@@ -70,18 +70,56 @@ TEST_F(RpcTest, AmountsAreParsedAsOnTheCommandLine) {
   EXPECT_EQ(Status().devices(0).reserved_sms(), 13U);
 }
 
-TEST_F(RpcTest, AWorkerOfAnotherUserIsRefusedWithBothUids) {
-  pid_t other = 1;
-  if (geteuid() == 0) {
-    other = Start("/usr/bin/setpriv --reuid 65534 sleep 60").pid();
-    ASSERT_TRUE(
-        Eventually([&] { return DescribeProcess(other).value_or(ProcessInfo()).uid != 0; }));
-  }
-  const uid_t uid = DescribeProcess(other).value_or(ProcessInfo{.uid = geteuid()}).uid;
-  if (uid == geteuid()) GTEST_SKIP() << "no other user's process is visible";
-  EXPECT_THAT(Message(Join(other).status()), AllOf(HasSubstr(fmt::format("uid {} ", uid)),
-                                                   HasSubstr(fmt::format("uid {},", geteuid()))));
-  EXPECT_TRUE(Join(getpid()).ok());
+TEST_F(RpcTest, ACallerCannotJoinAsAnotherProcess) {
+  EXPECT_THAT(Message(Join(getppid()).status()),
+              HasSubstr(fmt::format("the kernel that it is {}", getpid())));
+  EXPECT_EQ(Status().workers_size(), 0);
+}
+
+TEST_F(RpcTest, EvenWithItsSessionACallerCannotSpeakForAWorkerOrHaveItsJobKilled) {
+  StartWorker("camera", "--class realtime");
+  const std::string session =
+      std::filesystem::directory_iterator(directory_ / "run/coordinator.sock.workers")
+          ->path()
+          .stem();
+  v1::SyncRequest sync;
+  sync.set_session(session);
+  sync.set_state(v1::ENDED);
+  EXPECT_TRUE(
+      absl::IsPermissionDenied(Call(*sessions_, &Sessions::Sync, sync, 10 * kSecond).status()));
+  v1::EvictJobRequest evict;
+  evict.set_session(session);
+  EXPECT_TRUE(absl::IsPermissionDenied(
+      Call(*sessions_, &Sessions::EvictJob, evict, 10 * kSecond).status()));
+  v1::JoinRequest resume;
+  resume.set_class_(v1::REALTIME);
+  resume.mutable_resume()->set_session(session);
+  EXPECT_TRUE(
+      absl::IsPermissionDenied(Call(*sessions_, &Sessions::Join, resume, 10 * kSecond).status()));
+
+  // Nor under a session of its own.
+  evict.set_session(Join(getpid()).value().session());
+  evict.add_disarm_pids(StatusOf("camera").job_pid());
+  Call(*sessions_, &Sessions::EvictJob, evict, 10 * kSecond).IgnoreError();
+  EXPECT_TRUE(MakesProgress("camera"));
+}
+
+TEST_F(RpcTest, WhatIsBeyondALimitIsRefusedWithThatLimit) {
+  const auto refusal = [&](const std::function<void(v1::JoinRequest&)>& change) {
+    v1::JoinRequest request;
+    request.set_class_(v1::BULK);
+    change(request);
+    return Message(Call(*sessions_, &Sessions::Join, request, 10 * kSecond).status());
+  };
+  EXPECT_THAT(refusal([](auto& join) { join.set_name(std::string(65, 'n')); }),
+              HasSubstr("at most 64 bytes"));
+  EXPECT_THAT(refusal([](auto& join) { join.set_name(std::string(2 << 20, 'n')); }),
+              HasSubstr("1048576"));
+  EXPECT_THAT(refusal([](auto& join) { join.set_grace_ms(UINT32_MAX); }), HasSubstr("at most 5m"));
+  EXPECT_THAT(refusal([](auto& join) { join.mutable_resume()->set_session("../elsewhere"); }),
+              HasSubstr("that it was given"));
+  for (int i = 0; i < 48; ++i) ASSERT_EQ(refusal([](auto& /*join*/) {}), "");
+  EXPECT_THAT(refusal([](auto& /*join*/) {}), HasSubstr("48"));
 }
 
 TEST_F(RpcTest, AnIntervalCountsOnceAndOnlyAChildCanBeTheJob) {

@@ -76,15 +76,20 @@ def named(answer, name):
     return next((worker for worker in reversed(answer["workers"]) if worker["name"] == name), None)
 
 
+def await_ready(process):
+    """For a coordinator. Returns it."""
+    wait_for(lambda: "ready at" in process.log() or process.popen.poll(), process.command)
+    assert process.popen.poll() is None, process.log()
+    return process
+
+
 @contextlib.contextmanager
 def coordinator(*options):
     with tempfile.TemporaryDirectory() as directory:
         os.environ["GPULANE_ADDRESS"] = f"unix:{directory}/socket"
         command = ["gpucoordinator", "--device", "0", "--state-dir", directory, *options]
         with Process(command) as process:
-            wait_for(lambda: "ready at" in process.log() or process.popen.poll(), command)
-            assert process.popen.poll() is None, process.log()
-            yield process
+            yield await_ready(process)
 
 
 def worker(name, options, command=(), **variables):

@@ -26,6 +26,13 @@ TEST_F(NodeTest, TheMainPathNeedsNoFlagsAndLeavesNothingRunning) {
   EXPECT_THAT(Survivors(), IsEmpty());
 }
 
+TEST_F(NodeTest, TheDoctorRunsAClientAndFindsNoFailure) {
+  const Output output = Run("gpuctl doctor");
+  std::printf("%s", output.out.c_str());
+  EXPECT_TRUE(output.exit.ok()) << output.err;
+  EXPECT_THAT(output.out, HasSubstr("SMs through MPS"));
+}
+
 TEST_F(NodeTest, EveryWorkloadGivesTheRightResult) {
   StartCoordinator("--device 0");
   std::vector<Program*> workers;

@@ -184,12 +184,26 @@ void PrintCost() {
               launch_us, round_trip_us);
 }
 
+// For half a minute at most, and always with work in flight.
+void KeepBusy() {
+  uint32_t* words = Zeroed();
+  std::puts("ready");
+  std::fflush(stdout);
+  for (const int64_t end_ns = NowNs() + 30 * kSecond; NowNs() < end_ns;) {
+    for (int i = 0; i < 100; ++i)
+      Launch(PlainKernel::kMarkSm, nullptr, {.words = words, .spin_ns = 200'000}, 200, 1024);
+    Check(cudaDeviceSynchronize());
+  }
+}
+
 }  // namespace
 }  // namespace gpulane::testing
 
 int main(int argc, char** argv) {
   if (argc > 1 && std::string(argv[1]) == "cost") {
     gpulane::testing::PrintCost();
+  } else if (argc > 1 && std::string(argv[1]) == "busy") {
+    gpulane::testing::KeepBusy();
   } else {
     gpulane::testing::PrintResults();
   }

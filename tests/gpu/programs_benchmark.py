@@ -138,6 +138,7 @@ def measure_program(model, asked, options, bulk, settings, jobs):
 
 
 def measure(name, row, jobs):
+    """Returns the arguments of `show`."""
     model, _, _, bulk, settings = row
     rate_alone = bulk and training_alone(bulk)
     if model == "small":
@@ -145,11 +146,23 @@ def measure(name, row, jobs):
     else:
         alone, shared, rate, facts = measure_program(*row, jobs)
     kept = f"{rate / rate_alone:6.1%} of {rate_alone:.2f} steps/s" if bulk else ""
+    return name, alone, shared, f"{kept} {facts or ''}"
+
+
+def show(name, alone, shared, rest):
     print(
         f"{name:22} p50 {alone[0]:6.1f} -> {shared[0]:6.1f} us, p99 {alone[1]:6.1f} -> "
-        f"{shared[1]:6.1f} us: {shared[1] / alone[1]:.3f}x {kept} {facts or ''}",
+        f"{shared[1]:6.1f} us: {shared[1] / alone[1]:.3f}x {rest}",
         flush=True,
     )
+
+
+def show_against_the_better_baseline(rows, jobs):
+    """ResNet alone drifts by a tenth or more, and a slow baseline would flatter every ratio."""
+    _, later = serving_alone.__wrapped__("resnet", jobs)[None]
+    print(f"\nResNet alone again: p50 {later[0]:.1f} us, p99 {later[1]:.1f} us. With the lower p99:")
+    for name, earlier, shared, rest in rows:
+        show(name, min(earlier, later, key=lambda times: times[1]), shared, rest)
 
 
 def launch_cost():
@@ -170,9 +183,19 @@ def main():
     parser.add_argument("rows", nargs="*", default=["*"], help=f"of launch, {', '.join(ROWS)}")
     parser.add_argument("--jobs", type=int, default=2000)
     arguments = parser.parse_args()
+        resnet_rows = []
     for name, row in {"launch": None, **ROWS}.items():
-        if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows):
-            measure(name, row, arguments.jobs) if row else launch_cost()
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows):
+            continue
+        if row is None:
+            launch_cost()
+            continue
+        measured = measure(name, row, arguments.jobs)
+        show(*measured)
+        if row[0] == "resnet":
+            resnet_rows.append(measured)
+    if resnet_rows:
+        show_against_the_better_baseline(resnet_rows, arguments.jobs)
 
 
 if __name__ == "__main__":

@@ -12,3 +12,4 @@ gpulane_program(marking SOURCES marking.cc marking.c LINKS gpulane gpulane_cuda_
 add_library(neighbour SHARED neighbour.cc)
 target_link_libraries(neighbour PRIVATE gpulane_options gpulane_cuda_headers)
 add_dependencies(fakes scripted scripted-linked marking neighbour)
+set_target_properties(scripted scripted-linked marking neighbour PROPERTIES NO_SANITIZERS ON)

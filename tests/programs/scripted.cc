@@ -45,11 +45,11 @@ bool per_thread = false;
 
 #define QUOTED(name) #name
 #ifdef LINKED
-#define DRIVER(name) (&name)
-#define TWINNED(name) (per_thread ? &name##_ptsz : &name)
+#define DRIVER(name) (&(name))
+#define TWINNED(name) (per_thread ? &name##_ptsz : &(name))
 #else
-#define DRIVER(name) reinterpret_cast<decltype(&name)>(Find(QUOTED(name), false))
-#define TWINNED(name) reinterpret_cast<decltype(&name)>(Find(QUOTED(name), true))
+#define DRIVER(name) reinterpret_cast<decltype(&(name))>(Find(QUOTED(name), false))
+#define TWINNED(name) reinterpret_cast<decltype(&(name))>(Find(QUOTED(name), true))
 #endif
 
 void Check(CUresult result) {

@@ -93,6 +93,26 @@ TEST(CommandPlanTest, ARealtimeCommandKeepsItsSmsAndUsesTheGateUntilItIsTooBusy)
 }
 
 // Pools lie within one another, and caps add to them.
+void CheckShares(const Tenants& tenants) {
+  const Plan plan = tenants.plan();
+  uint32_t reserved = 0;
+  uint32_t pool = 0;
+  uint32_t caps = 0;
+  std::set<uint32_t> steps;
+  for (size_t i = 0; i < plan.grants.size(); ++i) {
+    const v1::Grant& grant = plan.grants[i];
+    reserved += grant.reserved_sms();
+    if (tenants.claims[i].fixed) RC_ASSERT(grant.sms() == tenants.claims[i].fixed->sms());
+    if (tenants.claims[i].realtime) continue;
+    RC_ASSERT(grant.sms() >= 2U);
+    if (grant.pool()) steps.insert(grant.pool_step());
+    pool = std::max(pool, grant.pool() ? grant.sms() : 0);
+    caps += grant.pool() ? 0 : grant.sms();
+  }
+  RC_ASSERT(steps.size() <= 1U);
+  if (reserved > 0) RC_ASSERT(pool + caps + reserved <= 132U);
+}
+
 RC_GTEST_PROP(CommandPlanTest, BulkNeverReachesReservedSmsAndFixedSharesNeverChange, ()) {
   Tenants tenants{.policy = *rc::gen::element("protect", "pool", "reserve")};
   for (int arrivals = *rc::gen::inRange(1, 12); arrivals > 0; --arrivals) {
@@ -104,23 +124,7 @@ RC_GTEST_PROP(CommandPlanTest, BulkNeverReachesReservedSmsAndFixedSharesNeverCha
     if (!tenants.claims.empty() && *rc::gen::inRange(0, 4) == 0)
       tenants.claims.erase(tenants.claims.begin());
 
-    const Plan plan = tenants.plan();
-    uint32_t reserved = 0;
-    uint32_t pool = 0;
-    uint32_t caps = 0;
-    std::set<uint32_t> steps;
-    for (size_t i = 0; i < plan.grants.size(); ++i) {
-      const v1::Grant& grant = plan.grants[i];
-      reserved += grant.reserved_sms();
-      if (tenants.claims[i].fixed) RC_ASSERT(grant.sms() == tenants.claims[i].fixed->sms());
-      if (tenants.claims[i].realtime) continue;
-      RC_ASSERT(grant.sms() >= 2U);
-      if (grant.pool()) steps.insert(grant.pool_step());
-      pool = std::max(pool, grant.pool() ? grant.sms() : 0);
-      caps += grant.pool() ? 0 : grant.sms();
-    }
-    RC_ASSERT(steps.size() <= 1U);
-    if (reserved > 0) RC_ASSERT(pool + caps + reserved <= 132U);
+    CheckShares(tenants);
   }
 }
 

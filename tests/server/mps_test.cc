@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "common/mps_programs.h"
 #include "common/text.h"
 #include "common/wait.h"
 #include "server/mps/daemon.h"

@@ -25,13 +25,27 @@ class FakeGpus : public Sandbox {
     for (const char* name : {fakes::kHang, fakes::kTerminateFails}) Switch(name, false);
     Sandbox::TearDown();
     for (int gpu = 0; gpu < fakes::kGpus; ++gpu) {
-      for (const std::string gates : {"/run/lock", "/dev/shm"}) {
-        unlink(fmt::format("{}/gpulane-{}-{}.gate", gates, geteuid(), Uuid(gpu)).c_str());
-      }
-      for (const std::string locks : {"/run/lock", "/tmp"}) {
-        unlink(fmt::format("{}/gpulane-{}.lock", locks, Uuid(gpu)).c_str());
+      for (const std::filesystem::path& file : FilesOf(gpu)) unlink(file.c_str());
+    }
+  }
+
+  // Its lock, its gate, and what lies beside that.
+  std::vector<std::filesystem::path> FilesOf(int gpu) const {
+    std::vector<std::filesystem::path> files;
+    std::error_code ignored;
+    for (const std::filesystem::path& place :
+         {directory_ / "run", {"/run/lock"}, {"/dev/shm"}, {"/tmp"}}) {
+      for (const auto& entry : std::filesystem::directory_iterator(place, ignored)) {
+        if (entry.path().string().find(Uuid(gpu)) != std::string::npos) files.push_back(entry);
       }
     }
+    return files;
+  }
+
+  std::filesystem::path GatePath(int gpu) const {
+    const std::vector<std::filesystem::path> files = FilesOf(gpu);
+    const auto gate = std::ranges::find(files, ".gate", &std::filesystem::path::extension);
+    return gate == files.end() ? "" : *gate;
   }
 
   std::string Uuid(int gpu) const { return fakes::Uuid(directory_, gpu); }
@@ -42,6 +56,10 @@ class FakeGpus : public Sandbox {
     } else {
       std::filesystem::remove(directory_ / name);
     }
+  }
+
+  [[nodiscard]] bool Reaches(int gpu, v1::MpsState state) {
+    return Eventually([&] { return Status().devices(gpu).mps_state() == state; });
   }
 
   // Every command that the fake daemons have been given.

@@ -47,6 +47,22 @@ void ParseJson(const std::string& json, google::protobuf::Message& message) {
   EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(json, &message).ok()) << json;
 }
 
+v1::WorkerReport Summary(const Output& output) {
+  v1::Report report;
+  ParseJson(output.out, report);
+  return report.workers().empty() ? v1::WorkerReport() : report.workers(0);
+}
+
+bool Program::Logs(const std::string& text) const {
+  return Eventually([&] { return Log().find(text) != std::string::npos; });
+}
+
+size_t Program::Descriptors() const {
+  std::error_code ignored;
+  return std::distance(
+      std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid()), ignored), {});
+}
+
 std::string Program::Log() const { return ReadFileEnd(err); }
 
 bool Program::Said(const std::string& text) const {
@@ -79,6 +95,10 @@ Sandbox::Sandbox() : environment_(CudaEnvironment({})) {
 }
 
 void Sandbox::TearDown() {
+  // Coordinators go last, or they would leave MPS running for the workers.
+  programs_.sort([](const Program& one, const Program& other) {
+    return one.coordinator && !other.coordinator;
+  });
   for (auto program = programs_.rbegin(); program != programs_.rend(); ++program) {
     program->Signal(SIGCONT);
     program->Stop();
@@ -97,8 +117,8 @@ Program& Sandbox::Start(const std::string& command, const std::vector<std::strin
   UniqueFd out = MemoryFile();
   UniqueFd err = MemoryFile();
   launch.descriptors = {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}};
-  return programs_.emplace_back(ChildProcess::Start(launch).value(), std::move(out),
-                                std::move(err));
+  return programs_.emplace_back(ChildProcess::Start(launch).value(), std::move(out), std::move(err),
+                                command.starts_with("gpucoordinator"));
 }
 
 Output Sandbox::Run(const std::string& command, const std::vector<std::string>& more) {
@@ -131,6 +151,15 @@ v1::WorkerStatus Sandbox::StatusOf(const std::string& name) {
 
 v1::WorkerReport Sandbox::ReportOf(const std::string& name) {
   return Find(Ask<v1::Report>("report").workers(), name);
+}
+
+std::vector<std::string> Sandbox::Events(v1::Event::Kind kind) {
+  std::vector<std::string> texts;
+  const auto found = Ask<v1::Events>("events");
+  for (const v1::Event& event : found.events()) {
+    if (event.kind() == kind) texts.push_back(event.text());
+  }
+  return texts;
 }
 
 v1::Status Sandbox::Settled(int workers) {

@@ -12,6 +12,7 @@
 
 #include "common/child_process.h"
 #include "gpulane/v1/evaluation.pb.h"
+#include "gpulane/v1/events.pb.h"
 #include "gpulane/v1/status.pb.h"
 
 namespace gpulane::testing {
@@ -29,11 +30,15 @@ bool Exists(pid_t pid);
 
 void ParseJson(const std::string& json, google::protobuf::Message& message);
 
+// What a worker with --format json has printed as it ended.
+v1::WorkerReport Summary(const Output& output);
+
 // A program that a test has started.
 struct Program {
   ChildProcess child;
   UniqueFd out;
   UniqueFd err;
+  bool coordinator = false;
 
   pid_t pid() const { return child.process().pid(); }
   bool Running() const { return child.process().Alive(); }
@@ -41,6 +46,9 @@ struct Program {
   std::string Log() const;
   // On its standard output.
   bool Said(const std::string& text) const;
+  // Waits for the text in its log.
+  [[nodiscard]] bool Logs(const std::string& text) const;
+  size_t Descriptors() const;
   // Waits for it to end by itself.
   Output Finish();
   Output Stop(int signal = SIGTERM);
@@ -74,6 +82,8 @@ class Sandbox : public ::testing::Test {
   // Empty if there is no such worker.
   v1::WorkerStatus StatusOf(const std::string& name);
   v1::WorkerReport ReportOf(const std::string& name);
+  // The texts of the events of this kind.
+  std::vector<std::string> Events(v1::Event::Kind kind);
   // Waits until this many workers run and every device's plan is in force.
   v1::Status Settled(int workers);
   // Waits until the worker has reported more jobs than it has now.

@@ -1,0 +1,11 @@
+# scripts/fuzz runs these. Any other build only compiles them.
+foreach(name mps_replies reports shared_memory units)
+  if(GPULANE_FUZZ)
+    add_executable(fuzz_${name} ${name}.cc)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.cc)
+    target_compile_options(fuzz_${name} PRIVATE -O0)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE gpulane_client gpulane_server gpulane_supervisor)
+endforeach()

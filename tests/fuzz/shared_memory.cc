@@ -1,0 +1,64 @@
+// A user's program scribbles on its channel and on the gate, and gpuworker reads them. The input is
+// a list of writes, each of a place, an offset there, and eight bytes.
+
+#include <fcntl.h>
+
+#include <cstring>
+#include <span>
+
+#include "common/files.h"
+#include "server/registry/limits.h"
+#include "tests/fuzz/fuzz.h"
+#include "worker/supervisor/command_link.h"
+
+namespace gpulane {
+namespace {
+
+template <typename T>
+std::span<std::byte> BytesOf(T& object) {
+  return std::as_writable_bytes(std::span(&object, 1));
+}
+
+}  // namespace
+
+void Fuzz(std::string_view input) {
+  const std::string path = fmt::format("/dev/shm/gpulane-fuzz-{}", getpid());
+  const GateFile file = GateFile::Open(path, /*create=*/true).value();
+  v1::JoinResponse welcome;
+  welcome.mutable_gate()->set_path(path);
+  welcome.mutable_gate()->set_lease_ns(kSecond);
+  const auto keeper = GateKeeper::Open(welcome.gate(), /*realtime=*/true, kSecond).value();
+  WorkerOptions options;
+  options.join.set_class_(v1::REALTIME);
+  const auto link = CommandLink::Create(options, welcome, *keeper).value();
+  const auto channel = abi::Map<abi::CommandChannel>(
+      UniqueFd(open(ChannelPath(path, true, 0).c_str(), O_RDWR)).get(), /*sparse=*/true);
+  unlink(path.c_str());
+  // A lock of this kind stands for another process, even to this one.
+  const UniqueFd member(open(ChannelPath(path, true, 0).c_str(), O_RDWR));
+  flock lock = abi::MemberLock(0, F_WRLCK);
+  fcntl(member.get(), F_OFD_SETLK, &lock);
+  channel->members_used = 2;
+
+  const std::array places = {BytesOf(*channel).first(offsetof(abi::CommandChannel, members)),
+                             BytesOf(channel->members).first(2 * sizeof(abi::Member)),
+                             BytesOf(channel->rings[0]).first(512), BytesOf(*file.gate)};
+  RecordFolder folder(kMillisecond);
+  LaneWatchdog watchdog(keeper->place(), 0.1, kSecond, 0);
+  for (int64_t now_ns = 0; input.size() >= 11; input.remove_prefix(11)) {
+    const auto byte = [&](size_t i) { return size_t{static_cast<uint8_t>(input[i])}; };
+    const std::span<std::byte> place = places.at(byte(0) % places.size());
+    std::memcpy(&place[(byte(1) + 256 * byte(2)) * 8 % place.size()], &input[3], 8);
+    if (byte(0) < 128) continue;
+    link->Collect(folder, 0);
+    watchdog.Tick(now_ns += kMillisecond, /*draining=*/false);
+  }
+  link->Collect(folder, 0);
+  v1::SyncRequest state;
+  link->Describe(state);
+  ToInterval(folder.TakeInterval(), *state.mutable_interval());
+  Require(CheckSync(state).ok() && FromInterval(state.interval()).ok(),
+          "the coordinator would still listen to this worker");
+}
+
+}  // namespace gpulane

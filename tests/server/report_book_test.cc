@@ -1,0 +1,102 @@
+#include "server/store/report_book.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "tests/support/pages.h"
+#include "tests/support/scratch_directory.h"
+
+namespace gpulane::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+v1::GetReportRequest Since(const std::string& time) {
+  v1::GetReportRequest request;
+  request.set_since(time);
+  return request;
+}
+
+class ReportBookTest : public ::testing::Test {
+ protected:
+  const ScratchDirectory directory_;
+  const Archive::Options options_{directory_ / "history.db"};
+};
+
+TEST_F(ReportBookTest, AClassMergesHistogramsAndCountsSharedTimeOnce) {
+  ReportBook book(options_);
+  for (const char* name : {"fast", "slow"}) book.Open(name, NewPage(name, 0).heading, "");
+  book.Change("fast",
+              [](Page& page, int64_t /*now_ns*/) { AddJobs(page, 10 * kSecond, 995, 100); });
+  book.Change("slow",
+              [](Page& page, int64_t /*now_ns*/) { AddJobs(page, 10 * kSecond, 5, 900'000); });
+  const v1::WorkerReport merged = book.Read({}).value().classes(0);
+  EXPECT_EQ(merged.latency().p99_us(), 0.1);
+  EXPECT_EQ(merged.latency().max_us(), 900);
+  EXPECT_EQ(merged.jobs_per_second(), 1000);
+}
+
+TEST_F(ReportBookTest, SinceLeavesOutOlderFiguresLapsesAndWorkers) {
+  {
+    Archive archive(options_);
+    const int64_t earlier_ns = archive.Now() - 600 * kSecond;
+    Page gone = NewPage("gone", earlier_ns);
+    gone.ended_ns = earlier_ns;
+    Page camera = NewPage("camera", earlier_ns + 1);
+    AddJobs(camera, earlier_ns, 7, 5000);
+    camera.tally.NoteLapses(earlier_ns, {"something was amiss"});
+    archive.Write({gone, camera}, {}, earlier_ns);
+    AddJobs(camera, archive.Now(), 3, 100);
+    archive.Write({camera}, {}, archive.Now());
+  }
+  ReportBook book(options_);
+  EXPECT_THAT(book.Read({}).value().workers(1).not_in_force(), ElementsAre("something was amiss"));
+  EXPECT_EQ(book.Read(Since("1h")).value().workers(1).jobs(), 10U);
+  const v1::Report recent = book.Read(Since("5m")).value();
+  ASSERT_EQ(recent.workers_size(), 1);
+  EXPECT_EQ(recent.workers(0).jobs(), 3U);
+  EXPECT_EQ(recent.workers(0).latency().max_us(), 0.1);
+  EXPECT_THAT(recent.workers(0).not_in_force(), IsEmpty());
+}
+
+TEST_F(ReportBookTest, OfManyEndedWorkersTheLastAreShownAndTheRestCanBeAskedFor) {
+  {
+    Archive archive(options_);
+    std::vector<Page> pages = {NewPage("living", archive.Now())};
+    for (int i = 1; i <= 300; ++i)
+      pages.emplace_back(NewPage(std::to_string(i), archive.Now())).ended_ns = archive.Now();
+    archive.Write(pages, {}, archive.Now());
+  }
+  ReportBook book(options_);
+  book.Open("last", NewPage("last", 0).heading, "");
+  book.Close("last");
+  const v1::Report report = book.Read({}).value();
+  EXPECT_TRUE(report.more());
+  ASSERT_EQ(report.workers_size(), 257);
+  EXPECT_EQ(report.workers(0).name(), "living");
+  EXPECT_EQ(report.workers(1).name(), "46");
+
+  EXPECT_EQ(book.Read(Since("1h")).value().workers_size(), 302);
+  EXPECT_FALSE(book.Read(Since("1h")).value().more());
+  v1::GetReportRequest named;
+  named.set_worker("1");
+  EXPECT_EQ(book.Read(named).value().workers_size(), 1);
+}
+
+TEST_F(ReportBookTest, AWorkersNameIsTextInAQuery) {
+  const std::string name = "x' OR '1'='1";
+  {
+    ReportBook book(options_);
+    book.journal().Note(v1::Event::JOINED, "", name, "one");
+    book.journal().Note(v1::Event::JOINED, "", "other", "two");
+  }
+  v1::GetEventsRequest request;
+  request.set_worker(name);
+  const v1::Events events = ReportBook(options_).ReadEvents(request).value();
+  ASSERT_EQ(events.events_size(), 1);
+  EXPECT_EQ(events.events(0).worker(), name);
+}
+
+}  // namespace
+}  // namespace gpulane::testing
