@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "common/config_file.h"
+#include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -150,7 +151,9 @@ absl::Status CommandLine::ReadConfig() {
       text = *choice % 2 == 1 ? "true" : "false";
     } else if (!text.empty() &&
                (option->get_type_name() == "FILE" || option->get_type_name() == "DIR")) {
-      text = std::filesystem::path(*config_).parent_path() / text;
+      text = text.starts_with("~/")
+                 ? Variable("HOME") + text.substr(1)
+                 : (std::filesystem::path(*config_).parent_path() / text).string();
     }
     try {
       option->add_result(text)->run_callback();

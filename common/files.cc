@@ -58,9 +58,14 @@ absl::Status CheckPrivateDirectory(const fs::path& path) {
 
 absl::Status MakePrivateDirectory(const fs::path& path, bool searchable) {
   std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
+  std::error_code parents;
+  fs::create_directories(path.parent_path(), parents);
   if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
-    return Failed("cannot create the directory {}: {}", path.string(), ErrnoText());
+    const bool no_room = errno == ENOSPC || errno == EDQUOT || parents.value() == ENOSPC ||
+                         parents.value() == EDQUOT;
+    return {no_room ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
+            fmt::format("cannot create the directory {}: {}", path.string(),
+                        parents ? parents.message() : ErrnoText())};
   }
   RETURN_IF_ERROR(CheckPrivateDirectory(path));
   if (searchable)

@@ -24,7 +24,8 @@ std::filesystem::path SiblingProgram(std::string_view name);
 // Checks that a directory, if it exists, is a real one of this user's that nobody else can write
 // to, and that nobody else can replace one above it.
 absl::Status CheckPrivateDirectory(const std::filesystem::path& path);
-// The same, after creating it if need be. Others may pass through it only if it is `searchable`.
+// The same, after creating it if need be. Others may pass through it only if it is `searchable`. A
+// full disk is ResourceExhausted.
 absl::Status MakePrivateDirectory(const std::filesystem::path& path, bool searchable = false);
 
 // A whole regular file. Fails if it is larger than `most_bytes`.

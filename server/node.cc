@@ -20,7 +20,8 @@ constexpr int64_t kRefreshNs = 500 * kMillisecond;
 constexpr int64_t kLedgerDeadlineNs = 5 * kSecond;
 
 absl::StatusOr<HeldLock> LockState(const std::filesystem::path& directory) {
-  RETURN_IF_ERROR(MakePrivateDirectory(directory));
+  if (const absl::Status made = MakePrivateDirectory(directory); !absl::IsResourceExhausted(made))
+    RETURN_IF_ERROR(made);
   absl::StatusOr<UniqueFd> lock = LockFile(directory / "lock");
   if (lock.ok()) return HeldLock(directory / "lock", *std::move(lock));
   // A disk too full for the lock has no room for history either, and must not stop protection.
@@ -94,6 +95,11 @@ absl::Status Node::TakeOver(bool temporary) {
   }
   registry_.WithTenancies([&](std::vector<Tenancy>& all) {
     for (Tenancy& tenancy : all) tenancy.SetPolicy(policy_);
+  });
+  // However long that took, no worker could have been heard meanwhile.
+  registry_.ForEach(Any, [](Worker& worker) {
+    worker.heard_at_ns = NowNs();
+    worker.untended_since_ns = 0;
   });
   ledger_deadline_ns_ = NowNs() + kLedgerDeadlineNs;
   book_->journal().Note(

@@ -179,6 +179,7 @@ void Device::Check() {
     found.census = census.value_or(MpsDaemon::Census());
     found.mps_state = v1::MPS_READY;
     found.mps_problem = Diagnose(census);
+    daemon_->TrimLogs();
     if (daemon_->RenewRecords().value_or(false)) {
       journal_.Fault(
           gpu.uuid,

@@ -23,7 +23,11 @@ absl::StatusOr<std::unique_ptr<GateSlots>> GateSlots::Open(const std::filesystem
 }
 
 GateSlots::~GateSlots() {
-  if (given_.empty() && !AnyUnclaimed()) unlink(path_.c_str());
+  // Even a dead owner's command may be using it, and its count has yet to be read.
+  const auto owned = [](const auto& slot) { return slot.owner.pid != 0; };
+  if (std::ranges::none_of(file_.gate->holders, owned) &&
+      std::ranges::none_of(file_.gate->facts, owned))
+    unlink(path_.c_str());
 }
 
 absl::StatusOr<bool> GateSlots::RenewFile() {

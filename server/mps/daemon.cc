@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/files.h"
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 constexpr const char* kMultiuserFlag = "-multiuser-server";
 constexpr int64_t kStartTimeoutNs = 10 * kSecond;
 constexpr int64_t kExitTimeoutNs = 5 * kSecond;
+constexpr uintmax_t kLargestLogBytes = 8 << 20;
 
 // A record is one line: this heading with the format's version, then pid, start time, boot id.
 constexpr std::string_view kRecordHeading = "gpulane-mps-daemon/1";
@@ -25,13 +27,21 @@ fs::path RecordPath(const MpsDirectories& directories, const char* of = "daemon"
   return fmt::format("{}.{}", directories.pipes.string(), of);
 }
 
-absl::Status WriteRecord(const fs::path& path, const Process& process) {
+// With a copy among the logs, since whatever removes the runtime directory leaves MPS running.
+absl::Status WriteRecord(const MpsDirectories& directories, const char* of,
+                         const Process& process) {
   const ProcessIdentity identity = DescribeProcess(process.pid()).value_or(ProcessInfo()).identity;
-  return WriteFile(path, fmt::format("{} {} {} {}\n", kRecordHeading, identity.pid,
-                                     identity.start_ticks, identity.boot_id));
+  const std::string record = fmt::format("{} {} {} {}\n", kRecordHeading, identity.pid,
+                                         identity.start_ticks, identity.boot_id);
+  WriteFile(directories.logs / of, record).IgnoreError();
+  return WriteFile(RecordPath(directories, of), record);
 }
 
-absl::StatusOr<Process> ReadRecord(const fs::path& path) {
+absl::StatusOr<Process> ReadRecord(const MpsDirectories& directories, const char* of) {
+  std::error_code ignored;
+  const fs::path path = fs::exists(RecordPath(directories, of), ignored)
+                            ? RecordPath(directories, of)
+                            : directories.logs / of;
   const std::vector<std::string> fields = Split(ReadFileEnd(path), " \n");
   if (fields.empty()) return Process::Ended(0);
   if (fields.size() != 4 || fields[0] != kRecordHeading) {
@@ -53,7 +63,9 @@ absl::Status PrepareDirectories(const MpsDirectories& directories, bool multiuse
         directories.pipes.string(), kLongestPipePath);
   }
   RETURN_IF_ERROR(MakePrivateDirectory(directories.pipes, /*searchable=*/multiuser));
-  return MakePrivateDirectory(directories.logs);
+  // A full disk costs only the logs.
+  const absl::Status logs = MakePrivateDirectory(directories.logs);
+  return absl::IsResourceExhausted(logs) ? absl::OkStatus() : logs;
 }
 
 // Keeps one earlier copy, so that an error shows this daemon's lines and the logs stay small.
@@ -75,8 +87,8 @@ bool End(const Process& process) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Adopt(const MpsDirectories& directories) {
-  ASSIGN_OR_RETURN(Process process, ReadRecord(RecordPath(directories)));
-  ASSIGN_OR_RETURN(Process server, ReadRecord(RecordPath(directories, "server")));
+  ASSIGN_OR_RETURN(Process process, ReadRecord(directories, "daemon"));
+  ASSIGN_OR_RETURN(Process server, ReadRecord(directories, "server"));
   if (!process.Alive() && !server.Alive()) return nullptr;
   ASSIGN_OR_RETURN(const fs::path program, FindMpsProgram(kMpsControl));
   std::unique_ptr<MpsDaemon> daemon(
@@ -93,8 +105,8 @@ bool MpsDaemon::multiuser() const {
 absl::StatusOr<bool> MpsDaemon::RenewRecords() const {
   std::error_code ignored;
   if (!process_.Alive() || fs::exists(RecordPath(directories_), ignored)) return false;
-  RETURN_IF_ERROR(WriteRecord(RecordPath(directories_), process_));
-  if (ServerAlive()) RETURN_IF_ERROR(WriteRecord(RecordPath(directories_, "server"), *server_));
+  RETURN_IF_ERROR(WriteRecord(directories_, "daemon", process_));
+  if (ServerAlive()) RETURN_IF_ERROR(WriteRecord(directories_, "server", *server_));
   return true;
 }
 
@@ -114,8 +126,8 @@ absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories
 
   RotateLogs(directories.logs);
   const fs::path log_path = directories.logs / "control.log";
-  const UniqueFd log(open(log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  if (!log) return Failed("cannot write {}: {}", log_path.string(), ErrnoText());
+  UniqueFd log(open(log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!log) log = UniqueFd(open("/dev/null", O_WRONLY | O_CLOEXEC));
   // In the foreground (-f) it stays our child, with a known pid, and logs to stdout. It looks for
   // nvidia-cuda-mps-server on PATH, and Debian puts that in sbin.
   std::vector<std::string> arguments = {program, "-f"};
@@ -143,7 +155,7 @@ absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories
 }
 
 absl::Status MpsDaemon::AwaitReady() {
-  RETURN_IF_ERROR(WriteRecord(RecordPath(directories_), process_));
+  WriteRecord(directories_, "daemon", process_).IgnoreError();  // RenewRecords tries again.
   WaitUntil([&] { return !process_.Alive() || control_.Servers().ok(); }, kStartTimeoutNs);
   if (const std::optional<ExitStatus> exit = child_->Wait(0)) {
     return Failed("the MPS daemon {} as it started", exit->Describe());
@@ -154,6 +166,12 @@ absl::Status MpsDaemon::AwaitReady() {
 absl::StatusOr<MpsDaemon::Census> MpsDaemon::TakeCensus() {
   if (!process_.Alive()) return Failed("the MPS daemon (pid {}) has died", process_.pid());
   ASSIGN_OR_RETURN(const std::vector<pid_t> servers, control_.Servers());
+  // A server that is exiting gets a moment to.
+  if (server_ && std::ranges::count(servers, server_->pid()) == 0 &&
+      !server_->WaitForExit(kSecond)) {
+    return Failed("the MPS daemon does not list its server (pid {}), which is running",
+                  server_->pid());
+  }
   if (servers.empty()) return Census();
   // A daemon has one server at a time.
   Census census{.server = servers[0]};
@@ -162,7 +180,7 @@ absl::StatusOr<MpsDaemon::Census> MpsDaemon::TakeCensus() {
     if (server.ok()) {
       server_ = *std::move(server);
       // Only so that a server which outlives both its daemon and this process is not left behind.
-      WriteRecord(RecordPath(directories_, "server"), *server_).IgnoreError();
+      WriteRecord(directories_, "server", *server_).IgnoreError();
     }
   }
   ASSIGN_OR_RETURN(census.fault, control_.InFault(census.server));
@@ -182,8 +200,21 @@ absl::Status MpsDaemon::Stop(bool hung) {
   }
   std::error_code ignored;
   fs::remove_all(directories_.pipes, ignored);
-  for (const char* of : {"daemon", "server"}) fs::remove(RecordPath(directories_, of), ignored);
+  for (const char* of : {"daemon", "server"}) {
+    fs::remove(RecordPath(directories_, of), ignored);
+    fs::remove(directories_.logs / of, ignored);
+  }
   return absl::OkStatus();
+}
+
+void MpsDaemon::TrimLogs() const {
+  for (const char* name : {"control.log", "server.log"}) {
+    const fs::path path = directories_.logs / name;
+    std::error_code absent;
+    if (fs::file_size(path, absent) <= kLargestLogBytes || absent) continue;
+    fs::copy_file(path, path.string() + ".1", fs::copy_options::overwrite_existing, absent);
+    fs::resize_file(path, 0, absent);
+  }
 }
 
 std::string MpsDaemon::EndOfLogs() const {

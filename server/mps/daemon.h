@@ -46,6 +46,8 @@ class MpsDaemon {
   bool ServerAlive() const { return server_ && server_->Alive(); }
   // Ends the daemon and its server, and removes their sockets. There must be no clients.
   absl::Status Stop(bool hung = false);
+  // It logs every check, so a log that has grown large is moved to a copy.
+  void TrimLogs() const;
   // The last lines of its logs, for an error message.
   std::string EndOfLogs() const;
 

@@ -159,6 +159,11 @@ absl::StatusOr<Registry::Placed> Registry::Admit(const v1::JoinRequest& request,
 absl::StatusOr<Registry::Placed> Registry::Resume(v1::JoinRequest request, const Peer& peer) {
   const v1::JoinResponse given = request.resume();
   if (sessions_.contains(given.session())) return SessionOf(given.session(), peer);
+  if (!admitting_) return Refused("it is shutting down");
+  if (request.supervisor().start_ticks() >
+      DescribeProcess(getpid()).value_or(ProcessInfo()).identity.start_ticks) {
+    return Denied("only a worker that is older than the coordinator can resume; join afresh");
+  }
   const auto tenancy = std::ranges::find(
       tenancies_, given.device_uuid(), [](const Tenancy& one) { return one.device().info().uuid; });
   if (tenancy == tenancies_.end())

@@ -86,8 +86,8 @@ absl::StatusOr<Worker*> Tenancy::Add(Worker worker) {
 absl::StatusOr<Worker*> Tenancy::TakeBack(Worker worker) {
   const ProcessIdentity owner = FromProto(worker.join.supervisor());
   if (!device_->gate().Reclaim(GateUse(worker.claim), worker.gate, owner)) {
+    if (!worker.lost_gate) worker.lost_gate = worker.gate;
     ASSIGN_OR_RETURN(worker.gate, device_->gate().Take(GateUse(worker.claim), owner));
-    worker.lost_gate = true;
   }
   // Its evaluation has ended with the coordinator.
   if (!worker.join.experiment().empty()) worker.orders.set_stop(true);
@@ -130,6 +130,8 @@ absl::StatusOr<Worker*> Tenancy::Resume(const v1::WorkerRecord& record) {
 void Tenancy::Save(Worker& worker) {
   const DeviceInfo device = device_->info();
   v1::WorkerRecord shared;
+  if (worker.measured && worker.measured->mps() && mps_server_.pid() != 0)
+    *shared.mutable_mps_server() = mps_server_;
   shared.set_policy(policy_.name);
   shared.set_first_policy(first_policy_);
   shared.set_highest_priority(device.capacity.highest_priority);
@@ -220,12 +222,17 @@ void Tenancy::FollowHealth(int64_t now_ns) {
   if (device_->checked_at_ns() == health_.checked_at_ns) return;
   const uint64_t known_losses = std::exchange(health_, device_->health()).losses;
   AdoptProcesses(now_ns);
-  if (health_.losses == known_losses) return;
+  const pid_t server = health_.census.server;
+  const bool new_server = server != 0 && server != mps_server_.pid();
+  if (new_server) mps_server_ = ToProto(DescribeProcess(server).value_or(ProcessInfo()).identity);
+  if (health_.losses == known_losses && !new_server) return;
   for (Worker& worker : workers_) {
     const std::vector<pid_t> pids = worker.Pids();
-    if (std::ranges::find_first_of(pids, health_.lost_clients) == pids.end()) continue;
-    worker.orders.set_losses(worker.orders.losses() + 1);
-    worker.orders.set_fault(health_.census.fault);
+    if (health_.losses != known_losses &&
+        std::ranges::find_first_of(pids, health_.lost_clients) != pids.end()) {
+      worker.orders.set_losses(worker.orders.losses() + 1);
+      worker.orders.set_fault(health_.census.fault);
+    }
     Save(worker);
   }
 }

@@ -86,6 +86,7 @@ class Tenancy {
   WorkerRecords records_;
   std::string record_problem_;
   DeviceHealth health_;
+  v1::ProcessId mps_server_;  // The last to be seen.
   std::list<Worker> workers_;
   Plan plan_;
   // Job processes that a device check may still list, and when they ended.

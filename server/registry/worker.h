@@ -21,7 +21,7 @@ struct Worker {
   int64_t joined_ns = NowNs();
 
   v1::GateTicket gate;
-  bool lost_gate = false;  // It uses one that was removed while no coordinator ran.
+  std::optional<v1::GateTicket> lost_gate;  // As in gpulane.v1.WorkerRecord.
   v1::Orders orders;
 
   // As it last reported them.

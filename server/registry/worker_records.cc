@@ -58,6 +58,7 @@ absl::Status WorkerRecords::Save(Worker& worker, const v1::WorkerRecord& shared)
   record.set_session(worker.session);
   record.set_joined_ns(worker.joined_ns);
   *record.mutable_gate() = worker.gate;
+  if (worker.lost_gate) *record.mutable_lost_gate() = *worker.lost_gate;
   *record.mutable_orders() = worker.orders;
   v1::SyncRequest& heard = *record.mutable_last_heard();
   heard.set_state(worker.state);
@@ -129,12 +130,18 @@ absl::StatusOr<Worker> WorkerFrom(const v1::WorkerRecord& record, const Capacity
     worker.generation = heard.generation();
     if (heard.has_measured()) worker.measured = heard.measured();
   }
+  if (record.has_lost_gate()) worker.lost_gate = record.lost_gate();
+  if (record.has_mps_server() && !Process::Open(FromProto(record.mps_server())).ok()) {
+    worker.orders.set_losses(worker.orders.losses() + 1);
+    worker.orders.set_fault(false);
+  }
   for (const v1::ProcessId& id : record.family()) worker.family.Restore(FromProto(id), NowNs());
   return worker;
 }
 
 std::optional<v1::Parting> ReadParting(const Worker& worker) {
-  const fs::path path = PartingPath(worker.gate.path(), worker.claim.realtime, worker.gate.slot());
+  const v1::GateTicket gate = worker.lost_gate.value_or(worker.gate);
+  const fs::path path = PartingPath(gate.path(), worker.claim.realtime, gate.slot());
   const absl::StatusOr<std::string> bytes = ReadOwnedFile(path, kLargestParting, worker.uid);
   v1::Parting parting;
   const bool its_own = bytes.ok() && parting.ParseFromString(*bytes) &&

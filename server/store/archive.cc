@@ -20,6 +20,15 @@ constexpr uint64_t kPageBytes = 4096;
 // A snapshot whose number has k trailing zeros is kept until this many times 2^k more have come. So
 // their count grows with the logarithm of the age, and the gaps stay under a quarter of it.
 constexpr int64_t kKeptPerLevel = 10;
+constexpr const char* kAddEvent = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)";
+
+void SetLogAside(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_empty(path + "-wal", ignored))
+    std::filesystem::remove(path + "-wal", ignored);
+  std::filesystem::rename(path + "-wal", path + "-wal.old", ignored);
+  std::filesystem::remove(path + "-shm", ignored);
+}
 
 }  // namespace
 
@@ -32,10 +41,16 @@ Archive::Archive(Options options) : options_(std::move(options)) {
   if (last_ns > 0) doubtful_ns_ = std::max<int64_t>(wall_ns - last_ns - kLongestTrustedGapNs, 0);
 }
 
-// Leaves one whole file, which is safe to copy.
-Archive::~Archive() {
-  if (on_disk_ && !database_->Moved())
-    database_->Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+Archive::~Archive() { Close(); }
+
+// Leaves one whole file, even if that has been moved, and no log that another file could be read
+// through.
+void Archive::Close() {
+  if (!on_disk_ || !database_) return;
+  database_->Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+  const bool moved = database_->Moved();
+  database_.reset();
+  if (moved) SetLogAside(options_.path);
 }
 
 std::string Archive::problem() const {
@@ -45,15 +60,23 @@ std::string Archive::problem() const {
 
 void Archive::Open() {
   if (options_.path.empty()) return FallBack(absl::OkStatus());
+  Close();
   std::error_code ignored;
-  if (!std::filesystem::exists(options_.path, ignored)) {
-    if (on_disk_) database_.reset();
-    for (const char* suffix : {"-wal", "-shm"})
-      std::filesystem::remove(options_.path.string() + suffix, ignored);
-  }
+  if (!std::filesystem::exists(options_.path, ignored)) SetLogAside(options_.path);
   const absl::Status directory = MakePrivateDirectory(options_.path.parent_path());
   absl::StatusOr<Database> opened = directory.ok() ? OpenHistory(options_.path) : directory;
   if (!opened.ok()) return FallBack(opened.status());
+  if (database_) {
+    const auto carry_over = [&](const Row& row) {
+      opened
+          ->Run(kAddEvent, {row.Number(1), row.Bytes(2), row.Number(3), row.Bytes(4), row.Bytes(5),
+                            row.Bytes(6)})
+          .IgnoreError();
+    };
+    opened->InTransaction([&] { return database_->Run("SELECT * FROM events", {}, carry_over); })
+        .IgnoreError();
+    database_.reset();
+  }
   database_ = *std::move(opened);
   database_->RunScript(fmt::format("PRAGMA max_page_count = {}", options_.most_bytes / kPageBytes))
       .IgnoreError();
@@ -101,9 +124,8 @@ bool Archive::Write(const std::vector<Page>& pages, const std::vector<DatedEvent
   const auto write = [&]() -> absl::Status {
     for (const Page& page : pages) RETURN_IF_ERROR(Add(page, now_ns));
     for (const auto& [time_ns, event] : events) {
-      RETURN_IF_ERROR(database_->Run(
-          "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-          {time_ns, event.time(), event.kind(), event.device(), event.worker(), event.text()}));
+      RETURN_IF_ERROR(database_->Run(kAddEvent, {time_ns, event.time(), event.kind(),
+                                                 event.device(), event.worker(), event.text()}));
     }
     return database_->Run("UPDATE clock SET time_ns = ?", {now_ns});
   };

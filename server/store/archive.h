@@ -72,6 +72,7 @@ class Archive {
 
  private:
   void Open();
+  void Close();
   void FallBack(const absl::Status& cause);
   // Notes damage, and returns whether all was well.
   bool Check(const absl::Status& status);

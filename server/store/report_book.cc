@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMostEndedInMemory = 256;
 constexpr size_t kMostEndedInReport = 2000;
 constexpr uint32_t kMostEvents = 10'000;
+// Well within what a worker's outbox keeps.
+constexpr uint64_t kMostResent = 200;
 
 // Often while workers are few, and no more than 40 snapshots a second when they are many.
 std::chrono::milliseconds StoreInterval(size_t workers) {
@@ -40,13 +42,32 @@ struct ClassTotal {
 
 ReportBook::ReportBook(const Archive::Options& options) : archive_(options) {
   archive_.TakeFreshness();
-  for (Page& page : archive_.Pages({.most_ended = kMostEndedInMemory}, more_)) {
-    const uint64_t sequence = page.tally.sequence();
-    Entry& entry =
-        entries_.emplace_back(Entry{.page = std::move(page), .stored_sequence = sequence});
-    if (entry.page.ended_ns == 0) open_[entry.page.key] = &entry;
-  }
+  TakeInArchive();
   storer_ = std::jthread([this](const std::stop_token& stop) { StoreNowAndThen(stop); });
+}
+
+void ReportBook::TakeInArchive() {
+  bool more = false;
+  std::vector<Page> pages = archive_.Pages({.most_ended = kMostEndedInMemory}, more);
+  const std::scoped_lock lock(mutex_);
+  more_ = more_ || more;
+  const auto first_known = entries_.begin();
+  for (Page& page : pages) {
+    const uint64_t sequence = page.tally.sequence();
+    const auto known = std::ranges::find_if(
+        entries_, [&](const Entry& entry) { return entry.page.key == page.key; });
+    if (known == entries_.end()) {
+      Entry& entry =
+          *entries_.insert(first_known, {.page = std::move(page), .stored_sequence = sequence});
+      if (entry.page.ended_ns == 0) open_[entry.page.key] = &entry;
+    } else if (known->page.ended_ns == 0 && known->stored_sequence == 0 &&
+               known->page.tally.sequence() <= sequence + kMostResent) {
+      // It has been counted from nothing meanwhile, and its worker still has all that the file
+      // lacks.
+      known->page.tally = page.tally;
+      known->page.began_ns = page.began_ns;
+    }
+  }
 }
 
 ReportBook::~ReportBook() {
@@ -114,6 +135,7 @@ bool ReportBook::Settled(const std::string& key) {
 }
 
 void ReportBook::CloseAbandoned() {
+  ledger_complete_ = true;
   const std::scoped_lock lock(mutex_);
   for (Entry& entry : entries_) {
     if (entry.claimed || entry.page.ended_ns != 0) continue;
@@ -145,6 +167,8 @@ void ReportBook::StoreNowAndThen(const std::stop_token& stop) {
 void ReportBook::Store() {
   const std::scoped_lock store_lock(store_mutex_);
   const bool fresh = archive_.TakeFreshness();
+  if (fresh) TakeInArchive();
+  if (fresh && ledger_complete_) CloseAbandoned();
   std::vector<Page> pages;
   std::map<std::string, std::pair<uint64_t, uint64_t>> progress;
   std::unique_lock lock(mutex_);
@@ -175,11 +199,9 @@ void ReportBook::Store() {
   lock.lock();
   for (Entry& entry : entries_) {
     const auto written = progress.find(entry.page.key);
-    if (written == progress.end()) continue;
-    if (stored) entry.stored_version = written->second.first;
-    // Even if not: a worker must not wait for a disk. If those figures are lost, they count as
-    // lost.
-    entry.stored_sequence = written->second.second;
+    if (!stored || written == progress.end()) continue;
+    entry.stored_version = written->second.first;
+    if (last_problem_.empty()) entry.stored_sequence = written->second.second;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -55,6 +56,8 @@ class ReportBook {
   };
 
   void Store();
+  // At the start, and whenever the file is another or has become usable.
+  void TakeInArchive();
   void StoreNowAndThen(const std::stop_token& stop);
   void End(Entry& entry);
   absl::StatusOr<int64_t> From(const std::string& since) const;
@@ -64,6 +67,7 @@ class ReportBook {
 
   std::mutex store_mutex_;  // Taken before `mutex_`.
   std::string last_problem_;
+  std::atomic<bool> ledger_complete_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any wanted_;

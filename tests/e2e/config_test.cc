@@ -34,7 +34,9 @@ TEST_F(ConfigTest, AFileAsPeopleSaveItReadsAsTheFlagsDo) {
   }
 }
 
-TEST_F(ConfigTest, AFlagWinsAndAPathIsRelativeToTheFile) {
+TEST_F(ConfigTest, AFlagWinsAndAPathIsRelativeToTheFileOrToHome) {
+  environment_["HOME"] = "/home/someone";
+  EXPECT_THAT(Check("state-dir = \"~/kept\"").out, HasSubstr("state-dir: /home/someone/kept"));
   EXPECT_THAT(Check("policy = \"pool\"\nstate-dir = \"kept\"", "--policy gate").out,
               AllOf(HasSubstr("policy: gate"), HasSubstr((directory_ / "kept").string())));
 }

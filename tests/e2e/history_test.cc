@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "common/files.h"
+#include "server/store/database.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {
@@ -67,6 +68,25 @@ TEST_F(HistoryTest, WithNoRoomToWriteWorkersAreServedAndTheirFiguresAreStoredLat
   coordinator.Stop(SIGKILL);
   StartCoordinator("--device host");
   EXPECT_EQ(ReportOf("camera").jobs(), 20U);
+}
+
+TEST_F(HistoryTest, AFileThatCannotBeOpenedAtFirstLosesNothing) {
+  Program& coordinator = StartCoordinator("--device host");
+  Run(job_ + "--name earlier");
+  Program& worker = StartWorker("camera", "--class realtime --format json");
+  ASSERT_TRUE(Eventually([&] { return ReportOf("camera").seconds() > 2; }));
+  coordinator.Stop();
+  {
+    Database other = Database::Open(file_, /*writable=*/true).value();
+    ASSERT_TRUE(other.RunScript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").ok());
+    StartCoordinator("--device host");
+    EXPECT_THAT(Status().problems(), ElementsAre(HasSubstr("in memory only")));
+    ASSERT_TRUE(MakesProgress("camera"));
+  }
+  ASSERT_TRUE(Eventually([&] { return ReportOf("earlier").jobs() == 20; }));
+  const uint64_t jobs = Summary(worker.Stop()).jobs();
+  EXPECT_EQ(ReportOf("camera").jobs(), jobs);
+  EXPECT_THAT(Events(v1::Event::FAULT), Contains(HasSubstr("in memory only")));
 }
 
 TEST_F(HistoryTest, IfItIsLostARunningWorkersEarlierJobsCountAsLost) {

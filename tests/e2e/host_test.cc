@@ -154,8 +154,10 @@ TEST_F(HostTest, FifoTakesEffectWithLockedMemoryOrSaysWhatItNeeds) {
   }
   const pid_t job = StatusOf("camera").job_pid();
   EXPECT_EQ(sched_getscheduler(job), SCHED_FIFO);
+#ifndef __SANITIZE_ADDRESS__  // ASan makes mlockall do nothing.
   EXPECT_THAT(ReadFileEnd(fmt::format("/proc/{}/status", job)),
               ::testing::ContainsRegex("VmLck:\\s+[1-9]"));
+#endif
 }
 
 TEST_F(HostTest, NamesStayTextEverywhere) {

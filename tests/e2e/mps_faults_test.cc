@@ -123,6 +123,17 @@ TEST_F(MpsFaultsTest, AHungDaemonStopsAdmissionButCostsNoRunningJob) {
   EXPECT_EQ(Settled(1).devices(0).mps_daemon_pid(), daemon);
 }
 
+TEST_F(MpsFaultsTest, ADaemonThatForgetsItsLivingServerCostsNoRunningJob) {
+  StartCoordinator("--device 0");
+  StartCommand("own", "--class bulk --restart -- scripted proc open say=ready repeat=20");
+  const pid_t job = Settled(1).workers(0).job_pid();
+  Switch(fakes::kListsNoServer, true);
+  EXPECT_TRUE(Reaches(0, v1::MPS_DEGRADED));
+  Switch(fakes::kListsNoServer, false);
+  EXPECT_TRUE(MakesProgress("own"));
+  EXPECT_EQ(Settled(1).workers(0).job_pid(), job);
+}
+
 TEST_F(MpsFaultsTest, AHungDaemonWithNoClientIsReplaced) {
   StartCoordinator("--device 0");
   const pid_t daemon = Status().devices(0).mps_daemon_pid();

@@ -1,5 +1,6 @@
 // One coordinator ends, and the next takes over its workers, on fake GPUs.
 
+#include "common/file_lock.h"
 #include "common/mps_programs.h"
 #include "tests/support/fake_gpus.h"
 
@@ -95,6 +96,61 @@ TEST_F(RestartTest, WithItsRecordDamagedAWorkerBringsItsOwnBeforeAnyoneIsAdmitte
   EXPECT_THAT(Events(v1::Event::JOINED), Contains(HasSubstr("camera rejoined")));
 }
 
+TEST_F(RestartTest, ASlowTakeoverFromHungDaemonsCostsNoJob) {
+  coordinator_->Stop();
+  coordinator_ = &StartCoordinator("--policy gate");
+  StartWorker("camera", kRealtime + std::string("--device 0"));
+  StartWorker("train", kBulk + std::string("--device 0"));
+  const v1::Status before = Settled(2);
+  coordinator_->Stop(SIGKILL);
+  for (const v1::DeviceStatus& device : before.devices()) kill(device.mps_daemon_pid(), SIGSTOP);
+  StartCoordinator("--policy gate");
+  EXPECT_TRUE(MakesProgress("train"));
+  EXPECT_EQ(StatusOf("train").job_pid(), before.workers(1).job_pid());
+  kill(before.devices(0).mps_daemon_pid(), SIGCONT);
+  if (Exists(before.devices(1).mps_daemon_pid())) kill(before.devices(1).mps_daemon_pid(), SIGCONT);
+  Settled(2);
+}
+
+TEST_F(RestartTest, AServerThatHasDiedMeanwhileIsReportedToItsClients) {
+  StartCommand("own",
+               "--class bulk --restart -- scripted proc open launch sync say=ready sleep=100000");
+  ASSERT_TRUE(Eventually([&] { return StatusOf("own").measured().mps(); }));
+  const pid_t server = Status().devices(0).mps_server_pid();
+  coordinator_->Stop(SIGKILL);
+  kill(server, SIGKILL);
+  Restart();
+  EXPECT_TRUE(Eventually([&] { return ReportOf("own").launches() == 2; }));
+}
+
+TEST_F(RestartTest, WithTheRuntimeDirectoryGoneTheOldMpsIsStillKnownAndIsReplacedOnceIdle) {
+  Program& worker = StartWorker("train", kBulk);
+  const pid_t daemon = Status().devices(0).mps_daemon_pid();
+  coordinator_->Stop(SIGKILL);
+  fs::remove_all(directory_ / "run");
+  Restart();
+  EXPECT_TRUE(MakesProgress("train"));
+  EXPECT_EQ(Status().devices(0).mps_daemon_pid(), daemon);
+  worker.Stop();
+  EXPECT_TRUE(Eventually([&] { return !Exists(daemon); }) && Reaches(0, v1::MPS_READY));
+}
+
+TEST_F(RestartTest, AStartThatFailsLeavesTheGateOfACommandWithoutItsGpuworker) {
+  Program& own =
+      StartCommand("own", "--class bulk -- scripted proc open launch say=ready repeat=20");
+  Settled(1);
+  own.Stop(SIGKILL);
+  coordinator_->Stop(SIGKILL);
+  const UniqueFd taken =
+      LockFile(fmt::format("{}/gpulane-{}.lock",
+                           access("/run/lock", W_OK) == 0 ? "/run/lock" : "/tmp", Uuid(1)))
+          .value();
+  EXPECT_THAT(Run("gpucoordinator").err, HasSubstr("owns GPU 1"));
+  Restart();
+  EXPECT_THAT(Status().devices(0).not_in_force(), IsEmpty());
+  EXPECT_TRUE(Run("gpuctl stop own").exit.ok());
+}
+
 TEST_F(RestartTest, ANewerRecordIsRefusedAndLeftAsItIs) {
   Program& worker = StartWorker("camera", kRealtime);
   coordinator_->Stop(SIGKILL);
@@ -132,7 +188,8 @@ TEST_F(RestartTest, FilesThatVanishArePutBackAndOldAndNewWorkersStillShareTheGat
   EXPECT_TRUE(Eventually([&] { return ReportOf("train").gated_seconds() > 0; }));
   EXPECT_THAT(coordinator_->Log(), HasSubstr("the gate of GPU 0 was removed"));
 
-  // That gate went with its coordinator.
+  // That gate went with its coordinator, and no later one forgets that.
+  Restart();
   Restart();
   EXPECT_THAT(Status().devices(0).not_in_force(),
               Contains(HasSubstr("a gate that has been removed")));

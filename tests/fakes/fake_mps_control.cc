@@ -107,7 +107,8 @@ class Daemon {
       quitting_ = true;
       return "";
     }
-    if (command == "get_server_list") return server_ == 0 ? "" : std::to_string(server_) + "\n";
+    if (command == "get_server_list")
+      return server_ == 0 || IsOn(kListsNoServer) ? "" : std::to_string(server_) + "\n";
     if (command.ends_with("et_default_active_thread_percentage")) {
       return SetPercent(words, default_percent_);
     }

@@ -29,6 +29,8 @@ inline constexpr const char* kMiscompute = "miscompute";
 inline constexpr const char* kUnreachable = "unreachable";
 // The server exits as soon as it is started.
 inline constexpr const char* kServerCrashes = "server-crashes";
+// The daemon answers get_server_list with nothing, whatever runs.
+inline constexpr const char* kListsNoServer = "lists-no-server";
 // The daemon is driver 535's, which has no get_server_status.
 inline constexpr const char* kOldDaemon = "old-daemon";
 // The driver makes no green contexts.

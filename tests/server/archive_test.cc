@@ -144,6 +144,25 @@ TEST_F(ArchiveTest, ADamagedFileIsLeftAloneUntilItIsMovedAway) {
   EXPECT_TRUE(std::filesystem::exists(path_));
 }
 
+TEST_F(ArchiveTest, AFileThatIsMovedAwayIsWholeAndOneThatIsMovedInIsJudgedAfresh) {
+  ASSERT_TRUE(Database::Open(directory_ / "theirs", true)
+                  .value()
+                  .RunScript("CREATE TABLE theirs (x)")
+                  .ok());
+  const std::string theirs = ReadFile(directory_ / "theirs", 1 << 20).value();
+  {
+    Archive archive({path_});
+    archive.Write({}, {NewEvent("recent", archive.Now())}, archive.Now());
+    std::filesystem::rename(path_, directory_ / "aside");
+    std::filesystem::rename(directory_ / "theirs", path_);
+    archive.TakeFreshness();
+    EXPECT_THAT(archive.problem(), HasSubstr("not a history"));
+    archive.Write({}, {NewEvent("later", archive.Now())}, archive.Now());
+  }
+  EXPECT_TRUE(Bytes() == theirs);
+  EXPECT_EQ(Archive({directory_ / "aside"}).Events(0, "", 10).events_size(), 1);
+}
+
 TEST_F(ArchiveTest, AWriteThatFindsNoRoomLosesNothingAndSucceedsLater) {
   Fill();
   Archive archive({path_});

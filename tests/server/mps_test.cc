@@ -121,10 +121,21 @@ TEST_F(MpsTest, ADaemonWithoutOurRecordIsNeitherAdoptedNorTouched) {
   StartDaemon();
   EXPECT_EQ(MpsDaemon::Adopt(directories_).value()->process().pid(), daemon_->process().pid());
   std::filesystem::remove(directory_ / "pipes.daemon");
+  EXPECT_NE(MpsDaemon::Adopt(directories_).value(), nullptr) << "there is a copy";
+  std::filesystem::remove(directories_.logs / "daemon");
   EXPECT_EQ(MpsDaemon::Adopt(directories_).value(), nullptr);
   EXPECT_THAT(Message(MpsDaemon::Start(directories_, Uuid(0)).status()),
               HasSubstr("did not start"));
   EXPECT_TRUE(daemon_->process().Alive());
+}
+
+TEST_F(MpsTest, ALogThatHasGrownLargeIsMovedToACopy) {
+  StartDaemon();
+  const std::filesystem::path log = directories_.logs / "control.log";
+  std::filesystem::resize_file(log, 9 << 20);
+  daemon_->TrimLogs();
+  EXPECT_EQ(std::filesystem::file_size(log), 0U);
+  EXPECT_EQ(std::filesystem::file_size(log.string() + ".1"), 9U << 20);
 }
 
 TEST_F(MpsTest, ARecordOfAnotherVersionIsRefused) {
