@@ -6,6 +6,10 @@
 #include <numeric>
 #include <sstream>
 
+// toml++ 3.3 asserts things that a bad file can break, such as "[!", and with NDEBUG it assumes
+// them.
+#undef NDEBUG
+#define TOML_ASSERT(expression) static_cast<void>(0)
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
 #define TOML_MAX_NESTED_VALUES 8

@@ -27,6 +27,8 @@ inline constexpr uint32_t kCommandVersion = 1;
 inline constexpr const char* kChannelVariable = "GPULANE_CHANNEL";
 // Set if a process is to fail rather than use the GPU outside its grant.
 inline constexpr const char* kRequireVariable = "GPULANE_REQUIRE_PROTECTION";
+// Holds the members of gpulane_calibration, with spaces between.
+inline constexpr const char* kCalibrationVariable = "GPULANE_CALIBRATION";
 
 // An MPS server takes no more clients.
 inline constexpr uint32_t kMembers = 48;
@@ -51,14 +53,17 @@ class SharedText {
   std::array<std::atomic<char>, kSize> bytes_;
 };
 
+// Unlike a bool, it may hold any bits.
+using Flag = std::atomic<uint8_t>;
+
 // What a member's problem keeps from holding in it. As gpulane.v1.Member.Part.
 enum class Part : uint32_t { kLibrary, kPool, kMps };
 
 // Written by whoever holds its lock.
 struct alignas(64) Member {
-  std::atomic<bool> in_use;
-  std::atomic<bool> preloaded;
-  std::atomic<bool> mps;
+  Flag in_use;
+  Flag preloaded;
+  Flag mps;
   std::atomic<uint32_t> sms;  // 0 until it is known.
   // Since when the process has been waiting for its GPU work, in order to exit; else 0.
   std::atomic<int64_t> leaving_since_ns;
@@ -110,7 +115,7 @@ struct CommandChannel {
   SharedText<1024> unprotected;  // Why; empty if the worker is protected.
 
   // From any member. Once one has marked a job, bursts are no longer recorded.
-  alignas(64) std::atomic<bool> marks_jobs;
+  alignas(64) Flag marks_jobs;
   std::atomic<uint32_t> members_used;  // No member from this number on has been.
 
   std::array<Member, kMembers> members;

@@ -49,6 +49,7 @@ TEST_F(ConfigTest, AMistakeIsNamedWithItsLineAndARemedy) {
       {"policy = \"pool\"\nPOLICY = \"gate\"", "line 2: policy is set on line 1 already"},
       {"[coordinator]\npolicy = \"pool\"", "line 1: there are no sections"},
       {"policy = \"pool", "line 1"},
+      {"[!", "line 1"},
       {"multiuser = perhaps", "true or false"},
       {"device = " + std::string(500, '['), "nested"},
       {std::string(2000, 'a'), "longer than 1024 bytes"},

@@ -2,7 +2,9 @@
 // a list of writes, each of a place, an offset there, and eight bytes.
 
 #include <fcntl.h>
+#include <sys/prctl.h>
 
+#include <csignal>
 #include <cstring>
 #include <span>
 
@@ -19,30 +21,46 @@ std::span<std::byte> BytesOf(T& object) {
   return std::as_writable_bytes(std::span(&object, 1));
 }
 
+// Made once. A child holds the lock that makes it member 0.
+struct World {
+  World() {
+    const std::string path = fmt::format("/dev/shm/gpulane-fuzz-{}", getpid());
+    gate = GateFile::Open(path, /*create=*/true).value().gate;
+    v1::JoinResponse welcome;
+    welcome.mutable_gate()->set_path(path);
+    welcome.mutable_gate()->set_lease_ns(kSecond);
+    keeper = GateKeeper::Open(welcome.gate(), /*realtime=*/true, kSecond).value();
+    WorkerOptions options;
+    options.join.set_class_(v1::REALTIME);
+    link = CommandLink::Create(options, welcome, *keeper).value();
+    const UniqueFd file(open(ChannelPath(path, true, 0).c_str(), O_RDWR));
+    channel = abi::Map<abi::CommandChannel>(file.get(), /*sparse=*/true);
+    unlink(ChannelPath(path, true, 0).c_str());
+    unlink(path.c_str());
+    if (fork() != 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    flock lock = abi::MemberLock(0, F_WRLCK);
+    fcntl(file.get(), F_SETLKW, &lock);
+    pause();
+  }
+
+  abi::Mapping<abi::Gate> gate;
+  std::unique_ptr<GateKeeper> keeper;
+  std::unique_ptr<CommandLink> link;
+  abi::Mapping<abi::CommandChannel> channel;
+};
+
 }  // namespace
 
 void Fuzz(std::string_view input) {
-  const std::string path = fmt::format("/dev/shm/gpulane-fuzz-{}", getpid());
-  const GateFile file = GateFile::Open(path, /*create=*/true).value();
-  v1::JoinResponse welcome;
-  welcome.mutable_gate()->set_path(path);
-  welcome.mutable_gate()->set_lease_ns(kSecond);
-  const auto keeper = GateKeeper::Open(welcome.gate(), /*realtime=*/true, kSecond).value();
-  WorkerOptions options;
-  options.join.set_class_(v1::REALTIME);
-  const auto link = CommandLink::Create(options, welcome, *keeper).value();
-  const auto channel = abi::Map<abi::CommandChannel>(
-      UniqueFd(open(ChannelPath(path, true, 0).c_str(), O_RDWR)).get(), /*sparse=*/true);
-  unlink(path.c_str());
-  // A lock of this kind stands for another process, even to this one.
-  const UniqueFd member(open(ChannelPath(path, true, 0).c_str(), O_RDWR));
-  flock lock = abi::MemberLock(0, F_WRLCK);
-  fcntl(member.get(), F_OFD_SETLK, &lock);
-  channel->members_used = 2;
-
+  static const World world;
+  const auto& [gate, keeper, link, channel] = world;
   const std::array places = {BytesOf(*channel).first(offsetof(abi::CommandChannel, members)),
                              BytesOf(channel->members).first(2 * sizeof(abi::Member)),
-                             BytesOf(channel->rings[0]).first(512), BytesOf(*file.gate)};
+                             BytesOf(channel->rings[0]).first(512), BytesOf(*gate)};
+  for (const std::span<std::byte> place : places) std::ranges::fill(place, std::byte());
+  channel->members_used = 2;
+  channel->members[0].in_use = true;
   RecordFolder folder(kMillisecond);
   LaneWatchdog watchdog(keeper->place(), 0.1, kSecond, 0);
   for (int64_t now_ns = 0; input.size() >= 11; input.remove_prefix(11)) {
