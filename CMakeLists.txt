@@ -40,6 +40,9 @@ add_subdirectory(worker)
 add_subdirectory(client)
 
 add_custom_target(programs DEPENDS gpucoordinator gpuworker gpuctl gpulane-job gpulane-probe)
+if(GPULANE_HAS_CUDA)
+  add_dependencies(programs gpulane-calibrate build_gpulane-device-launch)
+endif()
 
 if(GPULANE_TESTS)
   enable_testing()

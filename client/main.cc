@@ -40,6 +40,7 @@ int main(int argc, char** argv) {
   gpulane::AddQueries(flags, commands);
   gpulane::AddChanges(flags, commands);
   gpulane::AddEvaluate(flags, commands);
+  gpulane::AddCalibrate(flags, commands);
   gpulane::AddDoctor(flags, commands);
   flags.AddTls();
   if (const auto exit = flags.Parse(argc, argv)) return *exit;

@@ -36,3 +36,28 @@ function(gpulane_embed_kernels target symbol source)
   set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${FATBIN})
   target_sources(${target} PRIVATE ${wrapper})
 endfunction()
+
+# A program of one source that launches kernels from kernels, which nvcc has to link.
+function(gpulane_nested_program name source)
+set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name})
+  set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${name}.d)
+  add_custom_command(OUTPUT ${program}
+    COMMAND ${GPULANE_NVCC} -O2 -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets
+      $<$<BOOL:${GPULANE_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR} -MD -MF ${depfile}
+      -o ${program} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -rdc=true -lcudadevrt
+    DEPENDS ${source} DEPFILE ${depfile} COMMAND_EXPAND_LISTS VERBATIM COMMENT "Building ${name}")
+  add_custom_target(build_${name} ALL DEPENDS ${program})
+endfunction()
+
+# Compiles `source` into `target` as any CUDA C++ program would be, with the runtime linked in.
+function(gpulane_runtime_source target source)
+  add_custom_command(OUTPUT ${source}.o
+    COMMAND ${GPULANE_NVCC} -c -O2 -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets
+      -Xcompiler=-fPIC $<$<BOOL:${GPULANE_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR}
+      -I${PROJECT_SOURCE_DIR}/worker/library/include -MD -MF ${source}.d -o ${source}.o
+      ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+    DEPENDS ${source} DEPFILE ${source}.d COMMAND_EXPAND_LISTS VERBATIM COMMENT "Compiling ${source}")
+  target_sources(${target} PRIVATE ${source}.o)
+  target_link_libraries(${target} PUBLIC CUDA::cudart_static)
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+endfunction()

@@ -77,6 +77,16 @@ bool Flags::Given(const std::string& name) const { return app_->count(name) > 0;
 
 bool Flags::Chosen() const { return app_->parsed(); }
 
+absl::Status RefuseUnless(bool applies, const Flags& flags, const std::vector<std::string>& names,
+                          std::string_view where) {
+  for (const std::string& name : names) {
+    if (!applies && flags.Given(name)) {
+      return Invalid("{} applies only to {}; leave it out, or change that", name, where);
+    }
+  }
+  return absl::OkStatus();
+}
+
 CommandLine::CommandLine(const std::string& program, const std::string& summary,
                          const std::string& examples)
     : Flags(nullptr, "Options"), owned_app_(std::make_unique<CLI::App>(summary, program)) {

@@ -60,6 +60,10 @@ class Flags {
   std::string group_;
 };
 
+// Unless it `applies`, refuses the first of these flags that was given.
+absl::Status RefuseUnless(bool applies, const Flags& flags, const std::vector<std::string>& names,
+                          std::string_view where);
+
 // Adds --help, --version and --address, and sends logs to stderr.
 class CommandLine : public Flags {
  public:

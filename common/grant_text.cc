@@ -34,6 +34,9 @@ std::string GrantText(const v1::Grant& grant) {
                                 grant.notice() ? " with notice" : ""));
   }
   if (grant.kernel_copy_bytes() > 0) parts.emplace_back("small copies by kernel");
+  if (grant.home_sms() > 0) parts.push_back("resident on " + Counted(grant.home_sms(), "SM"));
+  if (grant.hardware_queues() > 0)
+    parts.push_back(Counted(grant.hardware_queues(), "hardware queue"));
   if (grant.memory_bytes() > 0) parts.push_back(FormatBytes(grant.memory_bytes()));
   if (grant.fixed()) parts.emplace_back("fixed");
   return Join(parts, ", ");

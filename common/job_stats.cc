@@ -40,6 +40,40 @@ void Summarize(const Histogram& histogram, v1::Distribution& distribution) {
   if (histogram.count() > 0) distribution.set_max_us(Microseconds(histogram.max_ns()));
 }
 
+// Each of these serves a whole worker and one of its streams.
+template <typename Times>
+void MergeTimes(Times& times, const Times& other) {
+  times.queue_delay.Merge(other.queue_delay);
+  times.run_time.Merge(other.run_time);
+  times.latency.Merge(other.latency);
+}
+
+template <typename Times, typename Proto>
+void TimesToProto(const Times& times, Proto& proto) {
+  ToProto(times.queue_delay, *proto.mutable_queue_delay());
+  ToProto(times.run_time, *proto.mutable_run_time());
+  ToProto(times.latency, *proto.mutable_latency());
+}
+
+template <typename Proto, typename Times>
+absl::Status TimesFromProto(const Proto& proto, Times& times) {
+  ASSIGN_OR_RETURN(times.queue_delay, FromProto(proto.queue_delay()));
+  ASSIGN_OR_RETURN(times.run_time, FromProto(proto.run_time()));
+  ASSIGN_OR_RETURN(times.latency, FromProto(proto.latency()));
+  return absl::OkStatus();
+}
+
+template <typename Times, typename Report>
+void SummarizeTimes(const Times& times, Report& report) {
+  Summarize(times.queue_delay, *report.mutable_queue_delay());
+  Summarize(times.run_time, *report.mutable_run_time());
+  Summarize(times.latency, *report.mutable_latency());
+}
+
+double Ratio(uint64_t part, uint64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
 }  // namespace
 
 void JobStats::Merge(const JobStats& other) {
@@ -54,9 +88,11 @@ void JobStats::Merge(const JobStats& other) {
   expired_holds += other.expired_holds;
   bursts = bursts || other.bursts;
   launches += other.launches;
-  queue_delay.Merge(other.queue_delay);
-  run_time.Merge(other.run_time);
-  latency.Merge(other.latency);
+  for (size_t i = 0; i < sums_ns.size(); ++i) sums_ns[i] += other.sums_ns[i];
+  reference_ns = std::max(reference_ns, other.reference_ns);
+  MergeTimes(*this, other);
+  streams.resize(std::max(streams.size(), other.streams.size()));
+  for (size_t i = 0; i < other.streams.size(); ++i) MergeTimes(streams[i], other.streams[i]);
 }
 
 void JobStats::Extend(const JobStats& later) {
@@ -69,20 +105,31 @@ JobStats JobStats::Since(const JobStats& earlier) const {
   const auto added = [&](uint64_t JobStats::* count) {
     return this->*count - std::min(earlier.*count, this->*count);
   };
-  return {.span_ns = added(&JobStats::span_ns),
-          .dropped = added(&JobStats::dropped),
-          .unfinished = added(&JobStats::unfinished),
-          .deadline_misses = added(&JobStats::deadline_misses),
-          .longest_miss_streak = longest_miss_streak,
-          .lost_records = added(&JobStats::lost_records),
-          .clock_error_ns = clock_error_ns,
-          .queue_delay = queue_delay.Since(earlier.queue_delay),
-          .run_time = run_time.Since(earlier.run_time),
-          .latency = latency.Since(earlier.latency),
-          .gated_ns = added(&JobStats::gated_ns),
-          .expired_holds = added(&JobStats::expired_holds),
-          .bursts = bursts,
-          .launches = added(&JobStats::launches)};
+  JobStats since{.span_ns = added(&JobStats::span_ns),
+                 .dropped = added(&JobStats::dropped),
+                 .unfinished = added(&JobStats::unfinished),
+                 .deadline_misses = added(&JobStats::deadline_misses),
+                 .longest_miss_streak = longest_miss_streak,
+                 .lost_records = added(&JobStats::lost_records),
+                 .clock_error_ns = clock_error_ns,
+                 .queue_delay = queue_delay.Since(earlier.queue_delay),
+                 .run_time = run_time.Since(earlier.run_time),
+                 .latency = latency.Since(earlier.latency),
+                 .gated_ns = added(&JobStats::gated_ns),
+                 .expired_holds = added(&JobStats::expired_holds),
+                 .bursts = bursts,
+                 .launches = added(&JobStats::launches),
+                 .reference_ns = reference_ns,
+                 .streams = streams};
+  for (size_t i = 0; i < sums_ns.size(); ++i)
+    since.sums_ns[i] = sums_ns[i] - std::min(sums_ns[i], earlier.sums_ns[i]);
+  for (size_t i = 0; i < std::min(streams.size(), earlier.streams.size()); ++i) {
+    const Stream& old = earlier.streams[i];
+    since.streams[i] = {streams[i].queue_delay.Since(old.queue_delay),
+                        streams[i].run_time.Since(old.run_time),
+                        streams[i].latency.Since(old.latency)};
+  }
+  return since;
 }
 
 void ToInterval(const JobStats& stats, v1::Interval& interval) {
@@ -97,9 +144,11 @@ void ToInterval(const JobStats& stats, v1::Interval& interval) {
   interval.set_expired_holds(stats.expired_holds);
   interval.set_unit(stats.bursts ? v1::BURST : v1::JOB);
   interval.set_launches(stats.launches);
-  ToProto(stats.queue_delay, *interval.mutable_queue_delay());
-  ToProto(stats.run_time, *interval.mutable_run_time());
-  ToProto(stats.latency, *interval.mutable_latency());
+  interval.mutable_sums_ns()->Add(stats.sums_ns.begin(), stats.sums_ns.end());
+  interval.set_reference_ns(stats.reference_ns);
+  TimesToProto(stats, interval);
+  for (const JobStats::Stream& stream : stats.streams)
+    TimesToProto(stream, *interval.add_streams());
 }
 
 absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
@@ -115,10 +164,15 @@ absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
                  .gated_ns = interval.gated_ns(),
                  .expired_holds = interval.expired_holds(),
                  .bursts = interval.unit() == v1::BURST,
-                 .launches = interval.launches()};
-  ASSIGN_OR_RETURN(stats.queue_delay, FromProto(interval.queue_delay()));
-  ASSIGN_OR_RETURN(stats.run_time, FromProto(interval.run_time()));
-  ASSIGN_OR_RETURN(stats.latency, FromProto(interval.latency()));
+                 .launches = interval.launches(),
+                 .reference_ns = interval.reference_ns()};
+  std::copy_n(interval.sums_ns().begin(), std::min<size_t>(interval.sums_ns_size(), abi::kSums),
+              stats.sums_ns.begin());
+  RETURN_IF_ERROR(TimesFromProto(interval, stats));
+  if (std::cmp_greater(interval.streams_size(), abi::kMostStreams))
+    return Invalid("a worker has at most {} streams", abi::kMostStreams);
+  for (const v1::Interval::Stream& stream : interval.streams())
+    RETURN_IF_ERROR(TimesFromProto(stream, stats.streams.emplace_back()));
   return stats;
 }
 
@@ -139,9 +193,15 @@ void Summarize(const JobStats& stats, v1::WorkerReport& report) {
   report.set_unit(stats.bursts ? v1::BURST : v1::JOB);
   report.set_launches(stats.launches);
   report.set_launches_per_second(seconds > 0 ? static_cast<double>(stats.launches) / seconds : 0);
-  Summarize(stats.queue_delay, *report.mutable_queue_delay());
-  Summarize(stats.run_time, *report.mutable_run_time());
-  Summarize(stats.latency, *report.mutable_latency());
+  SummarizeTimes(stats, report);
+  const abi::Sums& sums_ns = stats.sums_ns;
+  report.set_submit_us(Ratio(sums_ns[abi::kSubmitting], jobs) / 1e3);
+  report.set_cpu_cores(Ratio(sums_ns[abi::kCpu], stats.span_ns));
+  report.set_cpu_reference_us(Microseconds(stats.reference_ns));
+  report.set_concurrent_kernels(Ratio(sums_ns[abi::kKernels], sums_ns[abi::kAnyKernel]));
+  report.set_copy_overlap(Ratio(sums_ns[abi::kKernelAndCopy], sums_ns[abi::kAnyCopy]));
+  for (const JobStats::Stream& stream : stats.streams)
+    SummarizeTimes(stream, *report.add_streams());
 }
 
 }  // namespace gpulane

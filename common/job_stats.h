@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "common/abi/channel.h"
 #include "common/histogram.h"
 #include "common/status.h"
 
@@ -27,6 +29,15 @@ struct JobStats {
   uint64_t expired_holds = 0;
   bool bursts = false;
   uint64_t launches = 0;
+  abi::Sums sums_ns = {};
+  uint64_t reference_ns = 0;
+  struct Stream {
+    Histogram queue_delay;
+    Histogram run_time;
+    Histogram latency;
+    bool operator==(const Stream&) const = default;
+  };
+  std::vector<Stream> streams;
 
   void Merge(const JobStats& other);
   // Merges the same worker's next figures. Once a program marks its jobs, its bursts do not count.

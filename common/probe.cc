@@ -12,6 +12,9 @@ namespace {
 constexpr int64_t kListTimeoutNs = 60 * kSecond;
 constexpr int64_t kAttachTimeoutNs = 20 * kSecond;
 
+// One with no daemon. Without it, a client would attach to any at the default path.
+std::string NoMpsDirectory() { return RuntimeDirectory() / "no-mps"; }
+
 absl::StatusOr<std::vector<ProbedGpu>> Probe(bool attach, const Environment& cuda) {
   Launch launch{.arguments = {SiblingProgram("gpulane-probe")},
                 .environment = CudaEnvironment(cuda)};
@@ -49,8 +52,8 @@ absl::StatusOr<std::vector<ProbedGpu>> ListGpus() {
 
 absl::StatusOr<ProbedGpu> CheckClient(const std::string& uuid, uint32_t sms,
                                       const std::string& pipes) {
-  Environment cuda = {{"CUDA_MPS_PIPE_DIRECTORY", pipes.empty() ? NoMpsDirectory() : pipes}};
-  if (pipes.empty()) cuda["CUDA_VISIBLE_DEVICES"] = uuid;
+  const Environment cuda =
+      pipes.empty() ? WithoutMps(uuid) : Environment{{"CUDA_MPS_PIPE_DIRECTORY", pipes}};
   const absl::StatusOr<std::vector<ProbedGpu>> probed = Probe(/*attach=*/true, cuda);
   if (!probed.ok()) return Prefixed("a test client failed", probed.status());
   const ProbedGpu& seen = probed->front();
@@ -61,6 +64,8 @@ absl::StatusOr<ProbedGpu> CheckClient(const std::string& uuid, uint32_t sms,
   return seen;
 }
 
-std::string NoMpsDirectory() { return RuntimeDirectory() / "no-mps"; }
+Environment WithoutMps(const std::string& uuid) {
+  return {{"CUDA_VISIBLE_DEVICES", uuid}, {"CUDA_MPS_PIPE_DIRECTORY", NoMpsDirectory()}};
+}
 
 }  // namespace gpulane

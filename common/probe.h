@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<ProbedGpu>> ListGpus();
 absl::StatusOr<ProbedGpu> CheckClient(const std::string& uuid, uint32_t sms,
                                       const std::string& pipes);
 
-// A pipe directory with no daemon. Without one, a client would attach to any at the default path.
-std::string NoMpsDirectory();
+// The CUDA variables for using that GPU alone, without MPS.
+Environment WithoutMps(const std::string& uuid);
 
 }  // namespace gpulane

@@ -81,6 +81,10 @@ std::string TimesTable(const v1::Report& report) {
     add(row->name(), unit + "queueing delay", row->queue_delay());
     add("", unit + "run time", row->run_time());
     add("", unit + "latency", row->latency());
+    for (int i = 0; i < row->streams_size(); ++i) {
+      add("", fmt::format("stream {} delay", i + 1), row->streams(i).queue_delay());
+      add("", fmt::format("stream {} latency", i + 1), row->streams(i).latency());
+    }
   }
   return table.ToText();
 }
@@ -101,6 +105,22 @@ std::vector<std::string> RemarksOn(const v1::WorkerReport& worker) {
          "its jobs are bursts, each from a launch on an idle process until it is idle again");
   remark(worker.clock_error_us() > 0, fmt::format("GPU times are within {} of the host clock",
                                                   FormatTime(worker.clock_error_us() * 1e3)));
+  const bool timed = worker.class_() == v1::REALTIME && worker.latency().has_p50_us();
+  const double median_us = worker.latency().p50_us();
+  remark(timed && worker.launch_floor_us() > 0,
+         fmt::format("its median latency is {}, and an empty job's here is {}",
+                     TimeCell(true, median_us), TimeCell(true, worker.launch_floor_us())));
+  remark(timed && worker.submit_us() > 0,
+         fmt::format("submitting a job takes the host {}, and in all it uses {:.0f}% of a core",
+                     TimeCell(true, worker.submit_us()), 100 * worker.cpu_cores()));
+  remark(worker.cpu_reference_us() > 0 && worker.run_time().has_p50_us(),
+         fmt::format("a job runs for {} on the GPU, and takes one CPU thread {}",
+                     TimeCell(true, worker.run_time().p50_us()),
+                     TimeCell(true, worker.cpu_reference_us())));
+  remark(worker.concurrent_kernels() > 0,
+         fmt::format("on average {:.1f} of its kernels ran at once, and kernels ran during {:.0f}% "
+                     "of its copying",
+                     worker.concurrent_kernels(), 100 * worker.copy_overlap()));
   remark(worker.stalled_seconds() > 0,
          fmt::format("STALLED: none of its jobs in flight has finished for {:.0f} s",
                      worker.stalled_seconds()));

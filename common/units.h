@@ -40,6 +40,17 @@ absl::StatusOr<std::vector<int>> ParseCpuList(std::string_view text);
 // The position of `text` among `choices`.
 absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& choices);
 
+// The same two, as parsers of a flag's value.
+inline auto CountParser(uint64_t least, uint64_t most) {
+  return [=](const std::string& text) { return ParseCount(text, least, most); };
+}
+
+inline auto ChoiceParser(std::vector<std::string> choices) {
+  return [choices = std::move(choices)](const std::string& text) {
+    return ParseChoice(text, choices);
+  };
+}
+
 // Three significant digits, in the largest unit that fits.
 std::string FormatTime(double ns);
 std::string FormatBytes(uint64_t bytes);

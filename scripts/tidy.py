@@ -18,6 +18,7 @@ TIDY = "clang-tidy-19"
 # clang cannot parse every toolkit's headers, so kernels get a few declarations in their place.
 CUDA_FLAGS = ["-xcuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-std=c++17"]
 CUDA_FLAGS += ["--cuda-path=/nonexistent", "-Wall", "-Wextra"]
+CUDA_FLAGS += ["-fgpu-rdc", f"-I{ROOT}/worker/library/include"]
 CUDA_FLAGS += ["-include", str(ROOT / "scripts/tidy_cuda.h")]
 
 

@@ -16,3 +16,46 @@ __device__ void __threadfence_system();
 __device__ unsigned atomicInc(unsigned* address, unsigned limit);
 __device__ float fmaf(float x, float y, float z);
 __device__ void* memcpy(void* to, const void* from, size_t bytes);
+__device__ float atan2f(float y, float x);
+__device__ int __syncthreads_or(int predicate);
+
+#define __shared__ __attribute__((shared))
+#define __launch_bounds__(...)
+
+// The runtime, loosely.
+enum cudaError_t { cudaSuccess, cudaErrorNotReady, cudaErrorLaunchFailure };
+enum {
+  cudaDevAttrMultiProcessorCount,
+  cudaHostAllocMapped,
+  cudaMemcpyDefault,
+  cudaStreamCaptureModeThreadLocal
+};
+using cudaStream_t = struct CUstream_st*;
+using cudaGraph_t = struct CUgraph_st*;
+using cudaGraphExec_t = struct CUgraphExec_st*;
+#define cudaStreamFireAndForget nullptr
+__host__ __device__ int cudaConfigureCall(unsigned, unsigned, size_t = 0, cudaStream_t = nullptr);
+const char* cudaGetErrorString(cudaError_t error);
+#define RUNTIME(name)              \
+  template <typename... Arguments> \
+  __host__ __device__ cudaError_t name(Arguments&&...)
+RUNTIME(cudaDeviceGetAttribute);
+RUNTIME(cudaFree);
+RUNTIME(cudaFreeHost);
+RUNTIME(cudaGetDevice);
+RUNTIME(cudaGetLastError);
+RUNTIME(cudaGraphDestroy);
+RUNTIME(cudaGraphExecDestroy);
+RUNTIME(cudaGraphInstantiateWithFlags);
+RUNTIME(cudaGraphLaunch);
+RUNTIME(cudaHostAlloc);
+RUNTIME(cudaLaunchKernel);
+RUNTIME(cudaMalloc);
+RUNTIME(cudaMemcpyAsync);
+RUNTIME(cudaMemcpyFromSymbol);
+RUNTIME(cudaMemcpyToSymbol);
+RUNTIME(cudaOccupancyMaxActiveBlocksPerMultiprocessor);
+RUNTIME(cudaStreamBeginCapture);
+RUNTIME(cudaStreamEndCapture);
+RUNTIME(cudaStreamQuery);
+RUNTIME(cudaStreamSynchronize);

@@ -1,5 +1,5 @@
 gpulane_library(gpulane_server
-  SOURCES devices/device.cc devices/device_info.cc devices/discovery.cc devices/gate_slots.cc
+  SOURCES devices/calibration_file.cc devices/device.cc devices/device_info.cc devices/discovery.cc devices/gate_slots.cc
     mps/control.cc mps/daemon.cc node.cc policy/gating.cc policy/ledger.cc policy/partition.cc
     policy/plan.cc policy/policy.cc registry/enforcement.cc registry/family.cc registry/in_force.cc
     registry/limits.cc registry/registry.cc registry/stopper.cc registry/tenancy.cc

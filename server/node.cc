@@ -79,14 +79,17 @@ absl::Status Node::TakeOver(bool temporary) {
   const std::string first = policy_.name;
   ASSIGN_OR_RETURN(policy_, registry_.Restore(policy_, temporary));
   const size_t workers = registry_.Find(Any).size();
+  std::vector<size_t> idle;
   for (size_t i = 0; i < devices_.size(); ++i) {
-    // Running workers need a coordinator all the more when their MPS is sick.
-    if (Idle(i) || !policy_.mps) continue;
-    if (const absl::Status started = devices_[i]->StartMps(); !started.ok())
+    if (Idle(i) && devices_[i]->health().mps_state != v1::MPS_DEGRADED) {
+      idle.push_back(i);
+    } else if (const absl::Status started =
+                   policy_.mps ? devices_[i]->StartMps() : absl::OkStatus();
+               !started.ok()) {
+      // Running workers need a coordinator all the more when their MPS is sick.
       devices_[i]->KeepTryingMps(started);
+    }
   }
-  std::vector<size_t> idle = DevicesWithoutExperiment();
-  std::erase_if(idle, [&](size_t i) { return !Idle(i); });
   if (const auto applied = Apply(idle, policy_); !applied.ok() && workers == 0) {
     Release();
     return applied.status();

@@ -47,6 +47,9 @@ class Node {
   absl::StatusOr<size_t> BeginExperiment(const v1::ExperimentStep::Begin& request,
                                          const std::string& token);
   absl::Status SetExperimentPolicy(size_t device, const std::string& name);
+  absl::Status Calibrate(size_t device, const v1::Calibration& calibration) {
+    return devices_[device]->Calibrate(calibration);
+  }
   void EndExperiment(size_t device, const std::string& token);
 
   // Stops every worker, then MPS. After a failure the node carries on.

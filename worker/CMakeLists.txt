@@ -3,7 +3,7 @@ gpulane_library(gpulane_runtime
   SOURCES runtime/clock_map.cc runtime/host/host_executor.cc runtime/job_loop.cc
     runtime/placement.cc runtime/schedule.cc)
 gpulane_library(gpulane_workloads
-  SOURCES workloads/checks.cc workloads/host_workloads.cc workloads/spec.cc
+  SOURCES workloads/checks.cc workloads/host_workloads.cc workloads/problems.cc workloads/spec.cc
   LINKS gpulane_runtime)
 # What runs inside users' programs.
 gpulane_library(gpulane_guest SOURCES library/hold.cc library/launch_pacer.cc library/membership.cc
@@ -11,12 +11,22 @@ gpulane_library(gpulane_guest SOURCES library/hold.cc library/launch_pacer.cc li
 
 if(GPULANE_HAS_CUDA)
   target_sources(gpulane_runtime PRIVATE runtime/cuda/cuda_executor.cc runtime/cuda/device.cc
-    runtime/cuda/driver.cc runtime/cuda/gpu_clock.cc runtime/cuda/pool.cc)
+    runtime/cuda/driver.cc runtime/cuda/gpu_clock.cc runtime/cuda/pool.cc
+    runtime/cuda/resident_executor.cc runtime/cuda/stream_thread.cc runtime/cuda/team_executor.cc)
   target_link_libraries(gpulane_runtime PUBLIC gpulane_cuda_headers)
   gpulane_embed_kernels(gpulane_runtime gpulane_clock_kernels runtime/cuda/clock.cu)
   target_sources(gpulane_workloads PRIVATE workloads/cuda/buffers.cc workloads/cuda/cublas.cc
-    workloads/cuda/gemm.cc workloads/cuda/with_copies.cc workloads/cuda/workloads.cc)
+    workloads/cuda/gemm.cc workloads/cuda/math_library.cc workloads/cuda/phase.cc
+    workloads/cuda/pipeline.cc workloads/cuda/solve.cc workloads/cuda/with_copies.cc
+    workloads/cuda/workloads.cc)
   gpulane_embed_kernels(gpulane_workloads gpulane_workload_kernels workloads/cuda/kernels.cu)
+  gpulane_embed_kernels(gpulane_workloads gpulane_solver_kernels workloads/cuda/solver_kernels.cu)
+
+  gpulane_program(gpulane-calibrate
+    SOURCES calibrate/launches.cc calibrate/main.cc calibrate/memory.cc LINKS gpulane_workloads)
+  gpulane_embed_kernels(gpulane-calibrate gpulane_calibration_kernels calibrate/kernels.cu)
+  gpulane_nested_program(gpulane-device-launch calibrate/device_launch.cu)
+
   target_sources(gpulane_guest PRIVATE library/calls.cc library/contexts.cc library/event_clock.cc
     library/guest.cc library/jobs.cc)
 
@@ -45,6 +55,7 @@ gpulane_library(gpulane_supervisor
     supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
     supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc
     supervisor/outbox.cc supervisor/record_folder.cc supervisor/supervisor.cc
+    supervisor/workload_options.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)
 if(GPULANE_HAS_CUDA)

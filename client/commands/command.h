@@ -35,5 +35,6 @@ void AddQueries(const Flags& gpuctl, std::vector<Command>& commands);
 void AddChanges(const Flags& gpuctl, std::vector<Command>& commands);
 void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands);
 void AddDoctor(const Flags& gpuctl, std::vector<Command>& commands);
+void AddCalibrate(const Flags& gpuctl, std::vector<Command>& commands);
 
 }  // namespace gpulane

@@ -68,6 +68,13 @@ absl::Status Testbed::SetPolicy(const std::string& policy) {
   return Step(step);
 }
 
+absl::Status Testbed::Store(const v1::Calibration& calibration) {
+  if (WaitReadable({signals_.fd()}, 0)) return Failed("interrupted");
+  v1::ExperimentStep step;
+  *step.mutable_calibration() = calibration;
+  return Step(step);
+}
+
 absl::StatusOr<WorkerReports> Testbed::Measure(const std::string& policy,
                                                std::span<const Participant> participants,
                                                const Progress& progress) {

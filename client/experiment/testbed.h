@@ -28,6 +28,7 @@ class Testbed {
   const v1::DeviceStatus& device() const { return state_.device(); }
 
   absl::Status SetPolicy(const std::string& policy);
+  absl::Status Store(const v1::Calibration& calibration);
   // Runs the participants together, and measures a stretch in which all of them are warm.
   absl::StatusOr<WorkerReports> Measure(const std::string& policy,
                                         std::span<const Participant> participants,

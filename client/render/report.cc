@@ -44,7 +44,7 @@ CsvRow& CsvRow::AddWorker(const v1::WorkerReport& worker) {
 std::string ToText(const v1::Report& report) { return ReportText(report); }
 
 std::string ToCsv(const v1::Report& report) {
-  const auto row = [&](const char* scope, const v1::WorkerReport& worker) {
+  const auto row = [&](const std::string& scope, const v1::WorkerReport& worker) {
     return CsvRow()
         .Add("scope", scope)
         .AddWorker(worker)
@@ -53,10 +53,27 @@ std::string ToCsv(const v1::Report& report) {
         .Add("launches", worker.launches())
         .AddFigure("launches_per_second", true, worker.launches_per_second())
         .Add("restarts", worker.restarts())
-        .Add("delay_cause", worker.delay_cause());
+        .Add("delay_cause", worker.delay_cause())
+        .AddFigure("submit_us", true, worker.submit_us())
+        .AddFigure("cpu_cores", true, worker.cpu_cores())
+        .AddFigure("cpu_reference_us", true, worker.cpu_reference_us())
+        .AddFigure("launch_floor_us", true, worker.launch_floor_us())
+        .AddFigure("concurrent_kernels", true, worker.concurrent_kernels())
+        .AddFigure("copy_overlap", true, worker.copy_overlap());
   };
   std::vector<CsvRow> rows;
-  for (const v1::WorkerReport& worker : report.workers()) rows.push_back(row("worker", worker));
+  for (const v1::WorkerReport& worker : report.workers()) {
+    rows.push_back(row("worker", worker));
+    for (int i = 0; i < worker.streams_size(); ++i) {
+      v1::WorkerReport part;
+      part.set_name(worker.name());
+      part.set_class_(worker.class_());
+      *part.mutable_queue_delay() = worker.streams(i).queue_delay();
+      *part.mutable_run_time() = worker.streams(i).run_time();
+      *part.mutable_latency() = worker.streams(i).latency();
+      rows.push_back(row(fmt::format("stream {}", i + 1), part));
+    }
+  }
   for (const v1::WorkerReport& merged : report.classes()) rows.push_back(row("class", merged));
   return CsvRow::Write(row("", {}), rows);
 }

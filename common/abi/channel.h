@@ -20,6 +20,23 @@ inline constexpr uint32_t kChannelVersion = 1;
 // The descriptor under which a job process inherits the channel.
 inline constexpr int kChannelFd = 3;
 
+inline constexpr uint32_t kMostStreams = 16;
+// The largest transfer that a realtime worker makes with a kernel, on a GPU with no calibration.
+inline constexpr uint64_t kDefaultKernelCopyBytes = 1 << 20;
+
+// Times that are summed over a worker's jobs. The history stores them in this order.
+enum Sum : uint32_t {
+  kSubmitting,  // In the host's calls.
+  kCpu,
+  // With several streams: the kernels' lengths; and the time with any kernel, any copy, and both.
+  kKernels,
+  kAnyKernel,
+  kAnyCopy,
+  kKernelAndCopy,
+  kSums
+};
+using Sums = std::array<uint64_t, kSums>;
+
 // One job, or a run of dropped ones. Times are on the host's monotonic clock.
 struct JobRecord {
   uint64_t index;  // Counts the jobs due after warm-up, from 0.
@@ -36,6 +53,10 @@ struct JobRecord {
   static constexpr uint32_t kBurst = 1;
   // `started_ns` was not measured, and repeats `submitted_ns`.
   static constexpr uint32_t kStartUnknown = 2;
+  // It is one stream's part of a job, which has a record of its own.
+  static constexpr uint32_t kPart = 4;
+  // From this bit up: the stream's number, from 1, if the worker has several.
+  static constexpr uint32_t kStreamShift = 8;
 };
 static_assert(sizeof(JobRecord) == 64);
 
@@ -50,7 +71,7 @@ class RingOf {
     const uint64_t head = head_.load(std::memory_order_relaxed);
     // Acquire: the reader has finished with the slots below `tail_`.
     if (head - tail_.load(std::memory_order_acquire) >= kCapacity) {
-      lost_.fetch_add(1, std::memory_order_relaxed);
+      if ((record.flags & JobRecord::kPart) == 0) lost_.fetch_add(1, std::memory_order_relaxed);
       return;
     }
     records_[head % kCapacity] = record;
@@ -99,6 +120,7 @@ struct Settings {
   uint64_t kernel_copy_bytes;
   // worker.proto explains these.
   uint32_t pool_step;
+  uint32_t home_sms;
   bool gate_kernels;
   bool gate_copies;
   bool notice;
@@ -138,6 +160,9 @@ struct Channel {
   // By this process, warm-up included. They show whether it is stuck.
   std::atomic<uint64_t> jobs_submitted;
   std::atomic<uint64_t> jobs_ended;
+  std::atomic<uint64_t> reference_ns;  // How long the CPU takes over the same job; 0 if not known.
+  // After warm-up. The supervisor takes these by exchanging them for 0.
+  std::array<std::atomic<uint64_t>, kSums> sums_ns;
   std::array<char, 1024> error;
 
   alignas(64) Progress progress;

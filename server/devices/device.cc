@@ -9,6 +9,7 @@
 #include "common/nvml.h"
 #include "common/probe.h"
 #include "common/text.h"
+#include "server/devices/calibration_file.h"
 
 namespace gpulane {
 namespace {
@@ -74,6 +75,7 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
   ASSIGN_OR_RETURN(device->gate_, GateSlots::Open(GatePathFor(info.uuid, options.multiuser),
                                                   options.gate, options.multiuser));
   ASSIGN_OR_RETURN(device->daemon_, MpsDaemon::Adopt(device->directories_));
+  if (device->daemon_) device->adopted_ns_ = NowNs();
   if (device->daemon_ && device->daemon_->process().Alive()) {
     if (device->daemon_->multiuser() != options.multiuser) {
       return Failed(
@@ -84,6 +86,7 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
     Log("{}: took over the MPS daemon (pid {}) that an earlier coordinator left running",
         info.Label(), device->daemon_->process().pid());
   }
+  device->LoadCalibration();
   device->Check();
   device->watcher_ =
       std::jthread([self = device.get()](const std::stop_token& stop) { self->Watch(stop); });
@@ -118,6 +121,27 @@ DeviceInfo Device::info() const {
   return info_;
 }
 
+std::optional<v1::Thresholds> Device::calibration() const {
+  const std::scoped_lock lock(mutex_);
+  return calibration_;
+}
+
+void Device::LoadCalibration() {
+  const auto loaded = gpulane::LoadCalibration(options_.state_directory, info().uuid);
+  if (!loaded.ok()) return journal_.Fault(info().uuid, Message(loaded.status()));
+  const std::scoped_lock lock(mutex_);
+  calibration_ = *loaded;
+  if (calibration_) info_.capacity.kernel_copy_bytes = calibration_->kernel_copy_bytes();
+}
+
+absl::Status Device::Calibrate(const v1::Calibration& calibration) {
+  if (calibration.device() != info().uuid)
+    return Invalid("that calibration is of another device than {}", info().uuid);
+  RETURN_IF_ERROR(StoreCalibration(options_.state_directory, calibration));
+  LoadCalibration();
+  return absl::OkStatus();
+}
+
 DeviceHealth Device::health() const {
   const std::scoped_lock lock(mutex_);
   return health_;
@@ -126,11 +150,12 @@ DeviceHealth Device::health() const {
 Environment Device::EnvironmentFor(const v1::Grant& grant) const {
   const DeviceInfo device = info();
   if (device.capacity.host()) return {};
-  if (!grant.mps()) {
-    return {{"CUDA_VISIBLE_DEVICES", device.uuid}, {"CUDA_MPS_PIPE_DIRECTORY", NoMpsDirectory()}};
-  }
   // The daemon sees this GPU alone, so it is the client's device 0 with no CUDA_VISIBLE_DEVICES.
-  Environment cuda = {{"CUDA_MPS_PIPE_DIRECTORY", directories_.pipes}};
+  Environment cuda = grant.mps() ? Environment{{"CUDA_MPS_PIPE_DIRECTORY", directories_.pipes}}
+                                 : WithoutMps(device.uuid);
+  if (grant.hardware_queues() > 0)
+    cuda["CUDA_DEVICE_MAX_CONNECTIONS"] = std::to_string(grant.hardware_queues());
+  if (!grant.mps()) return cuda;
   if (grant.thread_percent() > 0) {
     cuda["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = fmt::format("{:g}", grant.thread_percent());
   }
@@ -310,7 +335,11 @@ absl::Status Device::StopDaemon(bool hung) {
   // If the daemon cannot say, go by those that it last named, and by the workers.
   const absl::StatusOr<MpsDaemon::Census> census =
       hung ? Failed("it hangs") : daemon_->TakeCensus();
-  if (!census.ok() && occupied_ && daemon_->ServerAlive()) {
+  // An earlier coordinator's workers may have lost their records, and be about to bring them.
+  const bool maybe_occupied =
+      occupied_ || NowNs() < adopted_ns_ + kHungNs ||
+      ProcessesOnGpu(info().uuid).value_or(std::map<pid_t, uint64_t>()).size() > 1;
+  if (!census.ok() && maybe_occupied && daemon_->ServerAlive()) {
     return Failed("MPS on {} still has clients, though its daemon does not answer", info().Label());
   }
   std::vector<std::string> clients;

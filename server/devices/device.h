@@ -12,6 +12,7 @@
 #include "common/environment.h"
 #include "common/file_lock.h"
 #include "common/units.h"
+#include "gpulane/v1/calibration.pb.h"
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"
 #include "server/devices/gate_slots.h"
@@ -67,12 +68,16 @@ class Device {
   const std::filesystem::path& pipe_directory() const { return directories_.pipes; }
   DeviceInfo info() const;
   DeviceHealth health() const;
+  std::optional<v1::Thresholds> calibration() const;
   int64_t checked_at_ns() const {
     const std::scoped_lock lock(mutex_);
     return health_.checked_at_ns;
   }
   // The CUDA variables that put a grant into effect.
   Environment EnvironmentFor(const v1::Grant& grant) const;
+
+  // Stores it, and goes by it from now on.
+  absl::Status Calibrate(const v1::Calibration& calibration);
 
   // Asks for a check now.
   void Refresh();
@@ -94,6 +99,7 @@ class Device {
   Device(DeviceInfo info, const DeviceOptions& options, Journal& journal);
 
   void Watch(const std::stop_token& stop);
+  void LoadCalibration();
   // These need `mps_mutex_`.
   void Check();
   std::string Diagnose(const absl::StatusOr<MpsDaemon::Census>& census);
@@ -125,11 +131,13 @@ class Device {
   uint64_t losses_ = 0;
   std::vector<pid_t> lost_clients_;
   int64_t answered_ns_ = NowNs();
+  int64_t adopted_ns_ = INT64_MIN;
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   DeviceInfo info_;
   DeviceHealth health_;
+  std::optional<v1::Thresholds> calibration_;
   bool check_wanted_ = false;
 
   std::jthread watcher_;

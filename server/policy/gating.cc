@@ -7,10 +7,6 @@
 namespace gpulane {
 namespace {
 
-// An SM runs 16 warps of dependent arithmetic as fast as one: 4 schedulers, 4 cycles of latency.
-// Half as many again still counts as about as fast.
-constexpr uint64_t kWarpsPerSm = 24;
-
 // The part of its period that notice and run time may fill. The two thresholds differ so that a
 // worker near them does not flap.
 constexpr double kFullWhileGating = 0.9;
@@ -52,7 +48,7 @@ std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool 
 
 bool CopiesByKernel(const Claim& realtime, const Policy& policy) {
   return policy.kernel_copies && realtime.job.copy_bytes() > 0 && !realtime.copies() &&
-         !realtime.job.command();
+         !realtime.job.command() && realtime.job.copier() == v1::JobProfile::EITHER;
 }
 
 Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<const Claim> claims,
@@ -72,7 +68,8 @@ Gating DecideGating(const Capacity& capacity, const Claim& realtime, std::span<c
     return forced;
   };
   const bool reserved = policy.partition != Policy::Partition::kNone && !crowded_out;
-  const uint64_t by_kernel = CopiesByKernel(realtime, policy) ? kKernelCopyBytes : 0;
+  uint64_t by_kernel = CopiesByKernel(realtime, policy) ? capacity.kernel_copy_bytes : 0;
+  if (realtime.job.copier() == v1::JobProfile::KERNEL) by_kernel = UINT64_MAX;
   gating.kernels = decide(!reserved || !FitsInReservation(capacity, realtime), /*copies=*/false);
   gating.copies = decide(realtime.job.copy_bytes() > by_kernel, /*copies=*/true);
   return gating;

@@ -10,10 +10,6 @@
 
 namespace gpulane {
 
-// The largest transfer that a realtime worker makes with a kernel, where the policy protects
-// copies.
-inline constexpr uint64_t kKernelCopyBytes = 1 << 20;
-
 struct Gating {
   bool kernels = false;
   bool copies = false;

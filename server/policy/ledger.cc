@@ -131,6 +131,12 @@ absl::Status Admit(const Capacity& capacity, std::span<const Claim> held, const 
     return Refused("it has {} workers, the most that MPS serves. Stop one with `gpuctl stop NAME`",
                    held.size());
   }
+  if (claim.resident() && !capacity.host() && claim.job.warps() > claim.reserve_sms * kWarpsPerSm) {
+    const uint64_t pairs = (claim.job.warps() - 1) / (2 * kWarpsPerSm) + 1;
+    return Refused(
+        "a resident kernel must fit in its reservation; give it --reserve {}sm, or fewer --blocks",
+        2 * pairs);
+  }
   RETURN_IF_ERROR(AdmitSms(capacity, held, claim));
   return AdmitMemory(capacity, held, claim);
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/abi/channel.h"
 #include "common/status.h"
 #include "gpulane/v1/worker.pb.h"
 
@@ -29,6 +30,9 @@ struct Capacity {
   uint32_t least_cluster_pool = 0;
   // Kept from bulk commands even while no realtime worker is present.
   uint32_t headroom_sms = 0;
+  // The largest transfer that a realtime worker makes with a kernel, where the policy protects
+  // copies.
+  uint64_t kernel_copy_bytes = abi::kDefaultKernelCopyBytes;
 
   bool host() const { return !cpus.empty(); }
   // MPS hands out SMs in pairs.
@@ -61,11 +65,20 @@ struct Claim {
 
   // Whether its work occupies a copy engine and no SM.
   bool copies() const { return job.warps() == 0 && job.copy_bytes() > 0; }
+  // Whether it has kernels, and may use a copy engine too.
+  bool mixed() const {
+    return job.command() || (job.warps() > 0 && job.copier() == v1::JobProfile::ENGINE);
+  }
+  bool resident() const { return job.launch() == v1::JobProfile::RESIDENT; }
   bool can_use_gate() const { return !job.command() || job.preload() || linked; }
 };
 
 // What a realtime worker reserves unless it says otherwise, or its limit is lower.
 inline constexpr const char* kDefaultReserve = "6%";
+
+// An SM runs 16 warps of dependent arithmetic as fast as one: 4 schedulers, 4 cycles of latency.
+// Half as many again still counts as about as fast.
+inline constexpr uint64_t kWarpsPerSm = 24;
 
 // An MPS server takes 48 clients.
 inline constexpr size_t kMostWorkersPerDevice = 48;

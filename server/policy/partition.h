@@ -35,6 +35,7 @@ class Partition {
   std::string FixedHolders() const;
 
   Division Divide(uint32_t reserved) const;
+  uint32_t pool_step() const { return pool_step_; }
 
  private:
   std::string PoolObstacle(uint32_t reserved) const;

@@ -38,6 +38,7 @@ class Planner {
       grant.set_mps(policy_.mps && !capacity_.host());
       grant.set_sms(policy_.mps ? claims_[i].limit_sms : capacity_.sms);
       grant.set_memory_bytes(policy_.mps ? claims_[i].memory_bytes : 0);
+      grant.set_hardware_queues(QueuesFor(claims_[i]));
       if (claims_[i].realtime) GrantRealtime(claims_[i], grant);
     }
     const Partition::Division division = partition_.Divide(reserved_);
@@ -50,7 +51,7 @@ class Planner {
         grant.set_thread_percent(PercentFor(capacity_, grant.sms()));
       }
     }
-    if (capacity_.host()) AssignCpus();
+    capacity_.host() ? AssignCpus() : HouseResidents(/*pooled=*/division.note.empty());
     for (size_t i = 0; i < claims_.size(); ++i) {
       if (claims_[i].job.command()) Fix(claims_[i], plan_.grants[i]);
     }
@@ -67,6 +68,35 @@ class Planner {
     }
     return std::min(capacity_.highest_priority + static_cast<int>(higher.size()),
                     std::max(capacity_.highest_priority, -1));
+  }
+
+  // One for each stream, and two for reading the clock. Without MPS a process has 8 already.
+  uint32_t QueuesFor(const Claim& claim) const {
+    const uint32_t queues = std::min(claim.job.streams(), 30U) + 2;
+    return capacity_.host() || claim.job.streams() < 2 || (!policy_.mps && queues <= 8) ? 0
+                                                                                        : queues;
+  }
+
+  // On an SM of the pool, a resident block would keep out for good a bulk block that needs all of
+  // it.
+  void HouseResidents(bool pooled) {
+    uint32_t sms = 0;
+    for (size_t i = 0; i < claims_.size(); ++i)
+      sms += claims_[i].resident() ? plan_.grants[i].reserved_sms() : 0;
+    pooled = pooled && policy_.partition == Policy::Partition::kPool &&
+             capacity_.pool_step == capacity_.step();
+    for (size_t i = 0; i < claims_.size(); ++i) {
+      v1::Grant& grant = plan_.grants[i];
+      if (!claims_[i].resident()) continue;
+      if (pooled && grant.reserved_sms() > 0 && grant.thread_percent() == 0) {
+        grant.set_home_sms(sms);
+        grant.set_pool_step(partition_.pool_step());
+      } else if (!policy_.mps) {
+        Tell(claims_[i],
+             claims_[i].name +
+                 " is resident without MPS, so it takes its time slices even when idle");
+      }
+    }
   }
 
   void Tell(const Claim& claim, const std::string& note) {
@@ -87,12 +117,13 @@ class Planner {
 
     if (policy_.priority) grant.set_stream_priority(PriorityOf(claim));
     if (CopiesByKernel(claim, policy_) && !capacity_.host()) {
-      grant.set_kernel_copy_bytes(kKernelCopyBytes);
+      grant.set_kernel_copy_bytes(capacity_.kernel_copy_bytes);
     }
     if (!partitioned) return;
     // A worker that pauses bulk kernels has the whole GPU. A command that gives no notice still
     // gains from free SMs, on which it begins while the last bulk kernel ends.
-    const bool wants_sms = !gating.kernels || (claim.job.command() && !claim.job.due_times_known());
+    const bool wants_sms = !gating.kernels || claim.resident() ||
+                           (claim.job.command() && !claim.job.due_times_known());
     if (crowded_out && (wants_sms || !claim.job.command())) {
       ExplainCrowding(claim, gating.kernels);
     } else if (!wants_sms) {
@@ -121,7 +152,7 @@ class Planner {
     if (grant.mps() && claim.memory_bytes == 0) grant.set_memory_bytes(UnreservedMemory());
     if (claim.can_use_gate()) {
       grant.set_gate_kernels(kernels_gated_ && !claim.copies());
-      grant.set_gate_copies(copies_gated_ && (claim.copies() || claim.job.command()));
+      grant.set_gate_copies(copies_gated_ && (claim.copies() || claim.mixed()));
     } else if (kernels_gated_) {
       plan_.lapses.push_back(claim.name + " does not wait at the gate, as it has --no-preload");
     }
@@ -149,6 +180,7 @@ class Planner {
     grant.set_thread_percent(first.thread_percent());
     grant.set_memory_bytes(first.memory_bytes());
     grant.set_low_priority(first.low_priority());
+    grant.set_hardware_queues(first.hardware_queues());
     grant.set_pool(first.pool());
     grant.set_pool_step(first.pool_step());
     *grant.mutable_cpus() = first.cpus();

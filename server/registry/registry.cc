@@ -4,6 +4,7 @@
 #include <random>
 
 #include "common/grant_text.h"
+#include "common/launch_floor.h"
 #include "common/process_id.h"
 #include "common/report_text.h"
 #include "common/text.h"
@@ -197,6 +198,8 @@ void Registry::Enrol(const Placed& placed) {
   heading.set_device(placed.tenancy->device().info().uuid);
   heading.set_workload(worker.join.workload());
   heading.set_state(worker.state);
+  heading.set_launch_floor_us(LaunchFloorUs(
+      placed.tenancy->device().calibration().value_or(v1::Thresholds()), worker.join.job()));
   book_.Open(worker.session, heading, worker.join.experiment());
   sessions_[worker.session] = placed;
 }
@@ -232,6 +235,8 @@ absl::StatusOr<v1::JoinResponse> Registry::Join(v1::JoinRequest request, const P
   response.set_device_name(device.name);
   response.set_device_sms(device.capacity.sms);
   *response.mutable_gate() = worker.gate;
+  if (const auto calibration = placed.tenancy->device().calibration())
+    *response.mutable_calibration() = *calibration;
   *response.mutable_orders() = OrdersFor(placed);
   return response;
 }

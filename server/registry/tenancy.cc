@@ -25,7 +25,7 @@ bool SameForLife(const Worker& worker, const v1::Grant& grant, const Environment
 
 GateSlots::Use GateUse(const Claim& claim) {
   if (claim.realtime) return GateSlots::Use::kHolder;
-  if (claim.job.command()) return GateSlots::Use::kMixedLane;
+  if (claim.mixed()) return GateSlots::Use::kMixedLane;
   return claim.copies() ? GateSlots::Use::kCopyLane : GateSlots::Use::kKernelLane;
 }
 
@@ -165,8 +165,8 @@ absl::Status Tenancy::SetReservation(Worker& worker, const std::string& reserve)
   v1::Request request = worker.join.request();
   request.set_reserve(reserve);
   const Capacity capacity = device_->info().capacity;
-  ASSIGN_OR_RETURN(const Claim claim,
-                   MakeClaim(capacity, worker.name(), worker.claim.realtime, request));
+  ASSIGN_OR_RETURN(Claim claim, MakeClaim(capacity, worker.name(), worker.claim.realtime, request));
+  claim.job = worker.claim.job;
   std::vector<Claim> others = Claims();
   std::erase_if(others, [&](const Claim& other) { return other.name == worker.name(); });
   RETURN_IF_ERROR(Prefixed("refused", Admit(capacity, others, claim)));

@@ -152,8 +152,10 @@ grpc::Status CoordinatorService::Experiment(
       status = node_.SetExperimentPolicy(*device, step.policy());
     } else if (step.has_reset_figures()) {
       node_.registry().ForgetFigures(state.token());
+    } else if (step.has_calibration()) {
+      status = node_.Calibrate(*device, step.calibration());
     } else {
-      status = Invalid("after the first step, each must be `policy` or `reset_figures`");
+      status = Invalid("only an experiment's first step may be `begin`, and none may be empty");
     }
   }
   node_.EndExperiment(*device, state.token());

@@ -259,6 +259,9 @@ absl::StatusOr<v1::Report> ReportBook::Read(const v1::GetReportRequest& request)
     merged.set_name("all " + Word(worker_class));
     merged.set_class_(worker_class);
     total.stats.span_ns = total.CoveredNs();
+    total.stats.sums_ns = {};
+    total.stats.reference_ns = 0;
+    total.stats.streams.clear();
     Summarize(total.stats, merged);
   }
   return report;

@@ -30,6 +30,7 @@ TEST(RenderTest, Status) { ExpectGolden<v1::Status>("status"); }
 TEST(RenderTest, Report) { ExpectGolden<v1::Report>("report"); }
 TEST(RenderTest, Events) { ExpectGolden<v1::Events>("events"); }
 TEST(RenderTest, Diagnosis) { ExpectGolden<v1::Diagnosis>("diagnosis"); }
+TEST(RenderTest, Calibration) { ExpectGolden<v1::Calibration>("calibration"); }
 TEST(RenderTest, Evaluation) { ExpectGolden<v1::Evaluation>("evaluation"); }
 
 }  // namespace

@@ -55,7 +55,8 @@ TEST_F(HostTest, JobsCountsThoseDueAfterWarmUpAndAnEndedWorkerStaysInTheReport) 
 }
 
 TEST_F(HostTest, EveryWorkloadRunsAndPassesItsCheck) {
-  for (const std::string workload : {"small", "wide", "fma", "gemm", "membw", "copy"}) {
+  for (const std::string workload :
+       {"small", "wide", "fma", "gemm", "phase", "solve", "membw", "copy", "pipeline"}) {
     const Output output =
         Run("gpuworker --class bulk --jobs 3 --warmup 0s --format json --workload " + workload);
     EXPECT_TRUE(output.exit.ok()) << output.err;

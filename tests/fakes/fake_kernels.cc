@@ -1,15 +1,21 @@
 // The part of a stand-in for libcuda.so.1 that has memory, and the CPU's version of each kernel.
 
+#include <atomic>
 #include <cstring>
 #include <fstream>
+#include <future>
+#include <ranges>
+#include <thread>
 
 #include "common/abi/clock.h"
 #include "tests/fakes/fake_client.h"
+#include "worker/calibrate/kernels.h"
 #include "worker/workloads/arithmetic.h"
 #include "worker/workloads/cuda/kernels.h"
 
 namespace fakes = gpulane::fakes;
 namespace cuda = gpulane::cuda;
+namespace resident = gpulane::resident;
 using fakes::GpuNowNs;
 
 uint64_t fakes::GpuNowNs() {
@@ -50,6 +56,64 @@ void Run(const cuda::RunFma& fma, uint64_t threads) {
         gpulane::FmaChain(fma.resume ? fma.results[i] : gpulane::PatternValue(i), iterations);
   }
   Stamp(fma.stamps, started_ns);
+}
+
+void Run(const cuda::CopyBytes& copy, uint64_t) {
+  if (copy.bytes > 0) std::memcpy(copy.to, copy.from, copy.bytes);
+}
+
+void Run(const cuda::ComputeChunk& chunk, uint64_t) {
+  for (uint64_t i = 0; i < chunk.count; ++i)
+    chunk.to[i] = gpulane::FmaChain(chunk.from[i], chunk.iterations);
+  for (const cuda::CopyBytes& copy : chunk.copies) Run(copy, 0);
+}
+
+template <uint32_t kBytes>
+void Run(const cuda::Nothing<kBytes>&, uint64_t) {}
+
+void Run(const cuda::Spin& spin, uint64_t) {
+  for (const uint64_t began_ns = GpuNowNs(); (*spin.taken_ns = GpuNowNs() - began_ns) < spin.ns;) {
+  }
+}
+
+// One thread stands for all the blocks. The trace gets a line as it comes, and one as it leaves.
+fakes::Step Resident(resident::Mailbox* mailbox, const std::function<void()>& job) {
+  const auto serve = [=, sms = fakes::GreenSms()] {
+    fakes::Trace("resident on " + std::to_string(sms));
+    resident::Listener listener(mailbox->replies[0].served, gpulane::NowNs());
+    while (true) {
+      const auto verdict = listener.Hear(std::atomic_ref(mailbox->bells[0].word), gpulane::NowNs());
+      if (verdict == listener.kEnd) break;
+      if (verdict == listener.kWait) {
+        std::this_thread::sleep_for(std::chrono::microseconds(20));
+        continue;
+      }
+      const uint64_t started_ns = GpuNowNs();
+      job();
+      // The host has the next job's replies to itself once it has seen the first block's.
+      for (resident::Reply& reply : mailbox->replies | std::views::reverse) {
+        std::atomic_ref(reply.start_ns) = started_ns;
+        std::atomic_ref(reply.end_ns) = GpuNowNs();
+      }
+    }
+    fakes::Trace("left");
+    mailbox->replies[0].served = listener.served();
+    std::atomic_ref(mailbox->replies[0].left) = 1;
+  };
+  return [serve, running = std::shared_future<void>()]() mutable {
+    if (!running.valid()) running = std::async(std::launch::async, serve);
+    return running.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+}
+
+fakes::Step BindServeFma(const void* arguments, uint64_t threads, int) {
+  const auto serve = *static_cast<const cuda::ServeFma*>(arguments);
+  return Resident(serve.mailbox,
+                  [=] { Run(cuda::RunFma{serve.results, serve.iterations}, threads); });
+}
+
+fakes::Step BindServeNothing(const void* arguments, uint64_t, int) {
+  return Resident(static_cast<const cuda::ServeNothing*>(arguments)->mailbox, [] {});
 }
 
 template <typename Arguments>
@@ -95,9 +159,19 @@ CUresult cuModuleLoadData(CUmodule* module, const void*) {
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  static std::array kernels = {
-      Kernel<cuda::ReadClocks>(), Kernel<cuda::MoveBytes>(), Kernel<cuda::FillPattern>(),
-      CUfunc_st{cuda::RunFma::kKernel, BindFma}, CUfunc_st{fakes::Note::kKernel, BindNote}};
+  static std::array kernels = {Kernel<cuda::ReadClocks>(),
+                               Kernel<cuda::MoveBytes>(),
+                               Kernel<cuda::FillPattern>(),
+                               CUfunc_st{cuda::RunFma::kKernel, BindFma},
+                               CUfunc_st{fakes::Note::kKernel, BindNote},
+                               Kernel<cuda::CopyBytes>(),
+                               Kernel<cuda::ComputeChunk>(),
+                               Kernel<cuda::Nothing<16>>(),
+                               Kernel<cuda::Nothing<1024>>(),
+                               Kernel<cuda::Nothing<4000>>(),
+                               Kernel<cuda::Spin>(),
+                               CUfunc_st{cuda::ServeFma::kKernel, BindServeFma},
+                               CUfunc_st{cuda::ServeNothing::kKernel, BindServeNothing}};
   for (CUfunc_st& kernel : kernels) {
     *function = &kernel;
     if (std::strcmp(kernel.name, name) == 0) return CUDA_SUCCESS;
@@ -114,6 +188,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   const CUresult result = cuMemHostAlloc(&pointer, bytes, 0);
   *address = reinterpret_cast<CUdeviceptr>(pointer);
   return result;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned) {
+  return cuMemAlloc(address, bytes);
 }
 
 CUresult cuMemFreeHost(void* pointer) {

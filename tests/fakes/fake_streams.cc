@@ -141,9 +141,19 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   });
 }
 
-// A graph needs no instantiating here.
+// A graph needs no instantiating here, and is never freed.
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned long long) {
+  *ready = reinterpret_cast<CUgraphExec>(graph);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphUpload(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
+CUresult cuGraphDestroy(CUgraph) { return CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
+
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   CUresult result = CUDA_SUCCESS;
+  if (fakes::IsOn(fakes::kTraceReplays)) fakes::Trace("replay");
   for (const Step& step : reinterpret_cast<CUgraph>(graph)->steps) result = Enqueue(stream, step);
   return result;
 }
@@ -227,6 +237,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuEventQuery(CUevent event) {
   return ReadyIf([&] { return !event->time_ns || *event->time_ns != 0; });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return Await([&] { return cuEventQuery(event); });
 }
 
 CUresult cuEventElapsedTime(float* ms, CUevent from, CUevent to) {

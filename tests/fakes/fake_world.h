@@ -51,6 +51,9 @@ inline constexpr const char* kMig = "mig";
 // Gets a line for each gate wait, copy and run of the Note kernel.
 inline constexpr const char* kTrace = "trace";
 
+// The trace also gets a line for each launch of a graph.
+inline constexpr const char* kTraceReplays = "trace-replays";
+
 // The argument of a kernel that takes this long, and then puts a line in the trace: its label, the
 // SMs of its context, and its stream's priority.
 struct Note {

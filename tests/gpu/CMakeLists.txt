@@ -5,16 +5,13 @@ gpulane_program(gpu_overhead_benchmark SOURCES overhead_benchmark.cc LINKS gpula
 
 gpulane_program(gpu_node_test SOURCES node_test.cc LINKS gpulane_sandbox GTest::gmock_main)
 
-add_custom_command(OUTPUT plain_kernels.o DEPENDS plain_kernels.cu plain_kernels.h
-  COMMAND ${GPULANE_NVCC} -c -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets -Xcompiler=-fPIC
-    -I${PROJECT_SOURCE_DIR} -o plain_kernels.o ${CMAKE_CURRENT_SOURCE_DIR}/plain_kernels.cu)
-gpulane_library(plain_kernels SOURCES plain_kernels.o LINKS CUDA::cudart_static)
-set_target_properties(plain_kernels PROPERTIES LINKER_LANGUAGE CXX)
+gpulane_library(plain_kernels)
+gpulane_runtime_source(plain_kernels plain_kernels.cu)
 gpulane_program(gpu_plain_program SOURCES plain_program.cc LINKS plain_kernels)
 gpulane_program(gpu_per_thread_program SOURCES plain_program.cc LINKS plain_kernels)
 target_compile_definitions(gpu_per_thread_program PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
 
-add_custom_target(gpu_checks DEPENDS programs control_loop gpu_node_test gpu_overhead_benchmark
+add_custom_target(gpu_checks DEPENDS programs resident_loop control_loop gpu_node_test gpu_overhead_benchmark
   gpu_per_thread_program gpu_plain_program gpu_timing_test)
 
 if(TARGET CUDA::cupti)

@@ -183,7 +183,7 @@ def main():
     parser.add_argument("rows", nargs="*", default=["*"], help=f"of launch, {', '.join(ROWS)}")
     parser.add_argument("--jobs", type=int, default=2000)
     arguments = parser.parse_args()
-        resnet_rows = []
+    resnet_rows = []
     for name, row in {"launch": None, **ROWS}.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows):
             continue

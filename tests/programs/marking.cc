@@ -1,4 +1,4 @@
-// A program that uses libgpulane with the fake driver: marking JOBS, or marking mistakes.
+// A program that uses libgpulane with the fake driver: marking JOBS, mistakes, floor or resident.
 
 #include <cuda.h>
 
@@ -15,14 +15,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void RunJobs(int jobs) {
-  const gpulane::Stream stream;
+constexpr std::chrono::nanoseconds kLength = 2ms;
+
+void Launch(CUstream stream, std::chrono::nanoseconds length) {
   CUfunction kernel = nullptr;
   cuModuleGetFunction(&kernel, nullptr, gpulane::fakes::Note::kKernel);
-  gpulane::fakes::Note note{.ns = 2'000'000};
+  gpulane::fakes::Note note{.ns = length.count()};
   void* arguments[] = {&note};
-  // Not a job, and so not in the figures.
   cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr);
+}
+
+void RunJobs(int jobs) {
+  const gpulane::Stream stream;
+  // Not a job, and so not in the figures.
+  Launch(stream, kLength);
   cuStreamSynchronize(stream);
   int in_order = 0;
   for (int i = 0; i < jobs; ++i) {
@@ -30,22 +36,36 @@ void RunJobs(int jobs) {
     gpulane::Announce(due);
     std::this_thread::sleep_until(due);
     gpulane::Job job(stream, "frame", due);
-    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr);
-    const gpulane::Times times = job.Wait();
+    Launch(stream, kLength);
+    const gpulane::Times times =
+        i % 4 == 0 ? job.Wait() : job.Wait(static_cast<gpulane_wait>(i % 4 - 1));
     in_order += times.queued_ns == due.time_since_epoch().count() &&
                 times.queued_ns <= times.submitted_ns && times.submitted_ns <= times.start_ns &&
                 times.end_ns <= times.observed_ns &&
-                times.end_ns - times.start_ns + 2 * times.error_ns >= note.ns && job.Query();
+                times.end_ns - times.start_ns + 2 * times.error_ns >= kLength.count() &&
+                job.Query();
   }
   std::printf("%d in order\n", in_order);
   gpulane::RequireProtection();
+}
+
+int StayResident() {
+  const gpulane::Stream stream;
+  gpulane_next_launch_is_resident();
+  Launch(stream, 3s);
+  std::puts("ready");
+  std::fflush(stdout);
+  return cuStreamSynchronize(stream);
 }
 
 }  // namespace
 
 int main(int, char** argv) {
   try {
-    if (std::string(argv[1]) != "mistakes") {
+    const std::string asked = argv[1];
+    if (asked == "floor") return std::printf("%ld\n", gpulane::Calibration().stream_floor_ns) < 0;
+    if (asked == "resident") return StayResident();
+    if (asked != "mistakes") {
       RunJobs(std::atoi(argv[1]));
       return 0;
     }

@@ -18,7 +18,7 @@ class PackageTest(unittest.TestCase):
                 gpulane.announce(due_ns)
                 with gpulane.Job(kind, "é", due_ns) as job:
                     self.assertIsNone(job.query())
-                times = job.wait()
+                times = job.wait("yield")
                 self.assertEqual(times.queued_ns, due_ns)
                 self.assertEqual(list(times[:5]), sorted(times[:5]))
                 self.assertEqual(job.query(), times)

@@ -18,6 +18,8 @@
 #include "worker/workloads/host_workloads.h"
 #ifdef GPULANE_HAS_CUDA
 #include "worker/runtime/cuda/cuda_executor.h"
+#include "worker/runtime/cuda/resident_executor.h"
+#include "worker/runtime/cuda/team_executor.h"
 #include "worker/workloads/cuda/workloads.h"
 #endif
 
@@ -64,25 +66,40 @@ abi::Phase RunOnHost(abi::Channel& channel, abi::Gate& gate, const JobSpec& spec
 #ifdef GPULANE_HAS_CUDA
 JobLoop::Patience GpuPatience(const JobSpec& spec) {
   if (!spec.realtime()) return {};
+  if (spec.wait == Wait::kBlock) return {.wait = spec.wait};
   // The kernel suspends a SCHED_FIFO thread that never sleeps, for 50 ms in every second.
   if (spec.placement.scheduling == Placement::Scheduling::kFifo) {
     return {.spin_before_ns = std::min(spec.schedule.period_ns / 2, kMillisecond),
-            .spin_after_ns = 500 * kMicrosecond};
+            .spin_after_ns = 500 * kMicrosecond,
+            .wait = spec.wait};
   }
-  return {.spin_before_ns = 20 * kMillisecond, .spin_after_ns = kSecond};
+  return {.spin_before_ns = 20 * kMillisecond, .spin_after_ns = kSecond, .wait = spec.wait};
+}
+
+std::unique_ptr<Executor> MakeGpuExecutor(const cuda::PrimaryContext& context, const JobSpec& spec,
+                                          abi::Lane* lane) {
+  std::vector<std::unique_ptr<cuda::Workload>> workloads(spec.streams);
+  for (auto& workload : workloads)
+    workload = cuda::MakeWorkload(WithGpuDefaults(spec.workload, spec.device_sms));
+  if (spec.launch == JobSpec::Launch::kResident)
+    return std::make_unique<cuda::ResidentExecutor>(context, std::move(workloads[0]));
+  if (spec.realtime() && spec.streams > 1)
+    return std::make_unique<cuda::TeamExecutor>(context, std::move(workloads), spec.schedule.queue,
+                                                spec.wait);
+  const cuda::CudaExecutor::Options options{.queue = spec.schedule.queue,
+                                            .low_latency = spec.realtime(),
+                                            .lane = lane,
+                                            .graphs = spec.launch == JobSpec::Launch::kGraph,
+                                            .blocking = spec.wait == Wait::kBlock};
+  return std::make_unique<cuda::CudaExecutor>(context, std::move(workloads), options);
 }
 
 abi::Phase RunOnGpu(abi::Channel& channel, abi::Gate& gate, const JobSpec& spec) {
   const cuda::PrimaryContext context(cuda::Device::Only(spec.gpu_uuid.data()));
   if (channel.command.load() == abi::Command::kDrain) return abi::Phase::kDrained;
-  std::vector<std::unique_ptr<cuda::Workload>> workloads(spec.streams);
-  for (auto& workload : workloads)
-    workload = cuda::MakeWorkload(WithGpuDefaults(spec.workload, spec.device_sms));
-  cuda::CudaExecutor executor(context, std::move(workloads),
-                              {.queue = spec.schedule.queue,
-                               .low_latency = spec.realtime(),
-                               .lane = LaneOf(channel, gate, spec)});
-  JobLoop loop(channel, gate, executor, spec.schedule, GpuPatience(spec));
+  const std::unique_ptr<Executor> executor =
+      MakeGpuExecutor(context, spec, LaneOf(channel, gate, spec));
+  JobLoop loop(channel, gate, *executor, spec.schedule, GpuPatience(spec));
   loop.Prepare();
   Place(spec.placement);
   return loop.Run();

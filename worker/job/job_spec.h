@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "worker/runtime/executor.h"
 #include "worker/runtime/placement.h"
 #include "worker/runtime/schedule.h"
 #include "worker/workloads/spec.h"
@@ -17,6 +18,9 @@ struct JobSpec {
   Placement placement;
   std::array<char, 48> gpu_uuid = {};  // Empty for the host device.
   uint32_t streams = 1;
+  // As gpulane.v1.JobProfile.Launch.
+  enum class Launch : uint32_t { kStream, kGraph, kResident } launch = Launch::kStream;
+  Wait wait = Wait::kSpin;
   uint32_t device_sms = 0;
   uint64_t host_memory_bytes = 0;  // The host device's memory limit; 0 for none.
 

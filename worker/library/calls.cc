@@ -109,28 +109,44 @@ gpulane_status QueryJob(gpulane_job job, gpulane_times* times) {
   });
 }
 
-gpulane_status WaitForJob(gpulane_job job, gpulane_times* times) {
-  // After this much spinning, a nap adds little to the wait.
-  const int64_t spin_until_ns = NowNs() + (Guest::Get().membership.bulk() ? 0 : 20 * kMillisecond);
+gpulane_status AwaitJob(gpulane_job job, gpulane_wait wait, int64_t spin_ns, gpulane_times* times) {
+  const int64_t spin_until_ns = NowNs() + spin_ns;
   gpulane_status status = GPULANE_NOT_READY;
   while ((status = QueryJob(job, times)) == GPULANE_NOT_READY) {
-    if (NowNs() > spin_until_ns) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (wait == GPULANE_YIELD) std::this_thread::yield();
+    if (wait == GPULANE_SLEEP && NowNs() > spin_until_ns)
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
   return status;
+}
+
+gpulane_status WaitForJob(gpulane_job job, gpulane_times* times) {
+  // After this much spinning, a nap adds little to the wait.
+  return AwaitJob(job, GPULANE_SLEEP, Guest::Get().membership.bulk() ? 0 : 20 * kMillisecond,
+                  times);
+}
+
+gpulane_status WaitForJobBy(gpulane_job job, gpulane_wait wait, gpulane_times* times) {
+  if (static_cast<unsigned>(wait) > GPULANE_SLEEP)
+    return Explain(GPULANE_INVALID, "`wait` must be GPULANE_SPIN, GPULANE_YIELD or GPULANE_SLEEP");
+  return AwaitJob(job, wait, 0, times);
 }
 
 }  // namespace
 
 const Calls* OwnCalls() {
-  static constexpr Calls kCalls = {.last_error = []() -> const char* { return last_error.data(); },
-                                   .check_protection = CheckProtection,
-                                   .stream_create = CreateStream,
-                                   .stream_destroy = DestroyStream,
-                                   .announce = Announce,
-                                   .job_begin = BeginJob,
-                                   .job_end = EndJob,
-                                   .job_query = QueryJob,
-                                   .job_wait = WaitForJob};
+  static constexpr Calls kCalls = {
+      .last_error = []() -> const char* { return last_error.data(); },
+      .check_protection = CheckProtection,
+      .stream_create = CreateStream,
+      .stream_destroy = DestroyStream,
+      .announce = Announce,
+      .job_begin = BeginJob,
+      .job_end = EndJob,
+      .job_query = QueryJob,
+      .job_wait = WaitForJob,
+      .job_wait_by = WaitForJobBy,
+      .next_launch_is_resident = [] { Guest::NextLaunchIsResident() = true; }};
   return &kCalls;
 }
 

@@ -17,6 +17,8 @@ struct Calls {
   decltype(&gpulane_job_end) job_end;
   decltype(&gpulane_job_query) job_query;
   decltype(&gpulane_job_wait) job_wait;
+  decltype(&gpulane_job_wait_by) job_wait_by;
+  decltype(&gpulane_next_launch_is_resident) next_launch_is_resident;
 };
 
 // The name under which the preload library exports its OwnCalls.

@@ -2,7 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+
 #include "common/abi/clock.h"
+#include "common/abi/command_channel.h"
 #include "worker/library/calls.h"
 #include "worker/library/confinement.h"
 
@@ -48,4 +53,19 @@ gpulane_status gpulane_job_query(gpulane_job job, gpulane_times* times) {
 
 gpulane_status gpulane_job_wait(gpulane_job job, gpulane_times* times) {
   return Chosen().job_wait(job, times);
+}
+
+gpulane_status gpulane_job_wait_by(gpulane_job job, gpulane_wait wait, gpulane_times* times) {
+  return Chosen().job_wait_by(job, wait, times);
+}
+
+void gpulane_next_launch_is_resident() { Chosen().next_launch_is_resident(); }
+
+gpulane_calibration gpulane_get_calibration() {
+  gpulane_calibration found{.kernel_copy_bytes = gpulane::abi::kDefaultKernelCopyBytes};
+  if (const char* text = std::getenv(gpulane::abi::kCalibrationVariable)) {
+    std::sscanf(text, "%" SCNd64 " %" SCNd64 " %" SCNd64 " %" SCNd64, &found.stream_floor_ns,
+                &found.graph_floor_ns, &found.resident_floor_ns, &found.kernel_copy_bytes);
+  }
+  return found;
 }

@@ -34,6 +34,11 @@ class Guest {
   static Guest& Get();
   // Null until then. Async-signal-safe.
   static Guest* IfWorking();
+  // This thread's; see gpulane_next_launch_is_resident.
+  static bool& NextLaunchIsResident() {
+    thread_local bool resident = false;
+    return resident;
+  }
 
   Membership membership;
   Contexts contexts;

@@ -60,6 +60,10 @@ Traffic::Passage::Passage(Traffic& traffic, CUstream stream, const Work& work) :
     ++traffic.begun_;
   }
   if (!work.copy) guest.membership.self().launches.fetch_add(1, std::memory_order_relaxed);
+  if (std::exchange(Guest::NextLaunchIsResident(), false) && !guest.membership.bulk() && !late_) {
+    resident_ = true;
+    return;
+  }
 
   CUevent burst_start = nullptr;
   LaunchPacer::Decision decision;
@@ -83,6 +87,7 @@ Traffic::Passage::Passage(Traffic& traffic, CUstream stream, const Work& work) :
 }
 
 Traffic::Passage::~Passage() {
+  if (resident_) --traffic_.begun_;
   if (track_ == nullptr) return;
   CUevent sample_end = sample_start_ == nullptr ? nullptr : track_->context->TakeEvent();
   if (sample_end != nullptr) Api().cuEventRecord(sample_end, track_->stream);

@@ -39,6 +39,7 @@ class Traffic : public Guest::Watcher {
     Traffic& traffic_;
     Track* track_ = nullptr;  // Null if the work goes into a graph, or cannot be followed.
     bool late_ = false;       // The process is exiting, and nobody else will wait for this work.
+    bool resident_ = false;   // It opens no burst, and only a drain waits for it.
     uint64_t sample_ = 0;
     CUevent sample_start_ = nullptr;
   };

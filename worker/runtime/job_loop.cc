@@ -1,5 +1,7 @@
 #include "worker/runtime/job_loop.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <ctime>
 #include <utility>
@@ -86,6 +88,7 @@ void JobLoop::Learn(const Executor::Completion& done) {
 void JobLoop::Prepare() {
   TakeUpSettings();
   executor_.CheckResult();
+  channel_.reference_ns = executor_.ReferenceNs();
 }
 
 bool JobLoop::AwaitStart() {
@@ -135,10 +138,11 @@ void JobLoop::Admit(Schedule& schedule, int64_t now_ns) {
   while (in_flight() < queue_.size() && schedule.HasDue(now_ns)) {
     const Schedule::Job job = Take(schedule, now_ns);
     if (!bulk()) holder_.Hold(now_ns, now_ns);
-    queue_[submitted_++ % queue_.size()] = {job, NowNs()};
+    InFlight& entry = queue_[submitted_++ % queue_.size()] = {job, NowNs()};
     channel_.jobs_submitted.store(submitted_, std::memory_order_relaxed);
     if (job.counted) channel_.progress.in_flight.fetch_add(1, std::memory_order_relaxed);
     executor_.Submit();
+    entry.submitting_ns = NowNs() - entry.submitted_ns;
   }
   if (!bulk()) DropDue(schedule, now_ns);
 }
@@ -154,24 +158,37 @@ void JobLoop::DropDue(Schedule& schedule, int64_t now_ns) {
 }
 
 bool JobLoop::Collect() {
-  const std::optional<Executor::Completion> done = executor_.Poll();
+  std::optional<Executor::Completion> done = executor_.Poll();
   if (!done) return false;
   const InFlight& oldest = queue_[ended_++ % queue_.size()];
   channel_.jobs_ended.store(ended_, std::memory_order_relaxed);
   Learn(*done);
   if (!oldest.job.counted) return true;
-  // The true times lie between submission and observation, so clamping only lessens the error.
-  const int64_t started_ns = std::clamp(done->started_ns, oldest.submitted_ns, done->observed_ns);
-  channel_.records.Push(
-      {.index = oldest.job.index,
-       .due_ns = oldest.job.due_ns,
-       .submitted_ns = oldest.submitted_ns,
-       .started_ns = started_ns,
-       .finished_ns = std::clamp(done->finished_ns, started_ns, done->observed_ns),
-       .observed_ns = done->observed_ns,
-       .clock_error_ns = done->clock_error_ns});
+  Record(oldest, *done, done->stream << abi::JobRecord::kStreamShift);
   channel_.progress.in_flight.fetch_sub(1, std::memory_order_relaxed);
+  for (uint32_t i = 0; done->parts != nullptr && i < done->parts->size(); ++i) {
+    Record(oldest, (*done->parts)[i],
+           abi::JobRecord::kPart | (i + 1) << abi::JobRecord::kStreamShift);
+  }
+  done->sums_ns[abi::kSubmitting] += oldest.submitting_ns;
+  for (uint32_t sum = 0; sum < abi::kSums; ++sum) {
+    if (done->sums_ns[sum] != 0)
+      channel_.sums_ns[sum].fetch_add(done->sums_ns[sum], std::memory_order_relaxed);
+  }
   return true;
+}
+
+void JobLoop::Record(const InFlight& job, const Executor::Completion& done, uint32_t flags) {
+  // The true times lie between submission and observation, so clamping only lessens the error.
+  const int64_t started_ns = std::clamp(done.started_ns, job.submitted_ns, done.observed_ns);
+  channel_.records.Push({.index = job.job.index,
+                         .due_ns = job.job.due_ns,
+                         .submitted_ns = job.submitted_ns,
+                         .started_ns = started_ns,
+                         .finished_ns = std::clamp(done.finished_ns, started_ns, done.observed_ns),
+                         .observed_ns = done.observed_ns,
+                         .clock_error_ns = done.clock_error_ns,
+                         .flags = flags});
 }
 
 void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
@@ -191,7 +208,9 @@ void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
       executor_.Wake(now_ns);
     }
   }
+  if (patience_.wait == Wait::kBlock && in_flight() > 0) return executor_.Block();
   if (executor_.Tend(now_ns, quiet)) return;
+  if (patience_.wait == Wait::kYield) sched_yield();
   if (in_flight() > 0) {
     const int64_t waited_ns = now_ns - queue_[ended_ % queue_.size()].submitted_ns;
     if (waited_ns < patience_.spin_after_ns) return;

@@ -21,6 +21,7 @@ class JobLoop {
     int64_t spin_before_ns = 0;
     // Spin this long for a job to end, and nap between looks after that.
     int64_t spin_after_ns = 0;
+    Wait wait = Wait::kSpin;
   };
 
   JobLoop(abi::Channel& channel, abi::Gate& gate, Executor& executor, const ScheduleSpec& spec,
@@ -36,6 +37,7 @@ class JobLoop {
   struct InFlight {
     Schedule::Job job;
     int64_t submitted_ns = 0;
+    int64_t submitting_ns = 0;
   };
 
   bool bulk() const { return spec_.arrivals == Arrivals::kFlatOut; }
@@ -51,6 +53,7 @@ class JobLoop {
   void Admit(Schedule& schedule, int64_t now_ns);
   void DropDue(Schedule& schedule, int64_t now_ns);
   bool Collect();
+  void Record(const InFlight& job, const Executor::Completion& done, uint32_t flags);
   void Rest(const Schedule& schedule, int64_t now_ns);
 
   abi::Channel& channel_;

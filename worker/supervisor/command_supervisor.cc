@@ -103,6 +103,13 @@ absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
   environment[abi::kChannelVariable] = channel_.address();
   environment.erase(abi::kRequireVariable);
   if (options_.require_protection) environment[abi::kRequireVariable] = "1";
+  environment.erase(abi::kCalibrationVariable);
+  if (const v1::Thresholds& found = link_.welcome().calibration();
+      link_.welcome().has_calibration()) {
+    environment[abi::kCalibrationVariable] = fmt::format(
+        "{:.0f} {:.0f} {:.0f} {}", found.stream_floor_us() * 1e3, found.graph_floor_us() * 1e3,
+        found.resident_floor_us() * 1e3, found.kernel_copy_bytes());
+  }
   RETURN_IF_ERROR(AddLibraries(options_.join.job().preload(), environment));
   measure_from_ns_ = NowNs() + spec.schedule.warmup_ns;
   if (end_at_ns_ == 0 && spec.schedule.duration_ns > 0)

@@ -9,6 +9,7 @@
 #include "common/file_lock.h"
 #include "common/files.h"
 #include "common/gate_file.h"
+#include "common/launch_floor.h"
 #include "common/log.h"
 #include "common/proto_equal.h"
 #include "common/rpc.h"
@@ -199,6 +200,7 @@ v1::WorkerReport CoordinatorLink::Leave(const JobStats& total, const std::string
   report.set_state(v1::ENDED);
   report.set_failure(failure);
   report.set_restarts(state_.restarts());
+  report.set_launch_floor_us(LaunchFloorUs(welcome_.calibration(), join_.job()));
   Summarize(total, report);
   return report;
 }

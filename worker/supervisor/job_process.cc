@@ -61,6 +61,7 @@ void JobProcess::WriteSettings(const v1::Orders& orders) {
                         .pool_sms = grant.pool() ? grant.sms() : 0,
                         .kernel_copy_bytes = grant.kernel_copy_bytes(),
                         .pool_step = grant.pool_step(),
+                        .home_sms = grant.home_sms(),
                         .gate_kernels = grant.gate_kernels(),
                         .gate_copies = grant.gate_copies(),
                         .notice = grant.notice()};
@@ -111,6 +112,16 @@ void JobProcess::Describe(v1::SyncRequest& state) const {
   state.mutable_measured()->set_run_us(static_cast<double>(channel_->shortest_run_ns.load()) / 1e3);
 }
 
+uint64_t JobProcess::TakeCpuNs() {
+  clockid_t clock = 0;
+  timespec used = {};
+  if (!process().Alive() || clock_getcpuclockid(process().pid(), &clock) != 0 ||
+      clock_gettime(clock, &used) != 0)
+    return 0;
+  const int64_t used_ns = used.tv_sec * kSecond + used.tv_nsec;
+  return std::max<int64_t>(used_ns - std::exchange(cpu_ns_, used_ns), 0);
+}
+
 std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
   // Ask first: a process that has ended has written all its records.
   const std::optional<ExitStatus> exit = child_->Wait(0);
@@ -123,7 +134,14 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
   });
   folder.AddLost(channel_->records.TakeLost());
   const GateKeeper::Figures gated = gate_->TakeFigures();
-  if (channel_->progress.counted.load() > 0) folder.AddGated(gated.gated_ns, gated.expired_holds);
+  const uint64_t cpu_ns = TakeCpuNs();
+  if (channel_->progress.counted.load() > 0) {
+    folder.AddGated(gated.gated_ns, gated.expired_holds);
+    if (phase() == abi::Phase::kRunning) folder.AddSum(abi::kCpu, cpu_ns);
+    for (size_t sum = 0; sum < abi::kSums; ++sum)
+      folder.AddSum(sum, channel_->sums_ns[sum].exchange(0));
+    folder.SetReference(channel_->reference_ns);
+  }
   gate_->SetDraining(!exit && (channel_->command.load() == abi::Command::kDrain ||
                                phase() == abi::Phase::kFinishing));
   if (!exit) return std::nullopt;

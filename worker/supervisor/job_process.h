@@ -58,6 +58,8 @@ class JobProcess {
       : spec_(spec), gate_(&gate), file_(std::move(file)), channel_(std::move(channel)) {}
 
   void WriteSettings(const v1::Orders& orders);
+  // Since the last call.
+  uint64_t TakeCpuNs();
 
   JobSpec spec_;
   GateKeeper* gate_;
@@ -68,6 +70,7 @@ class JobProcess {
   v1::Orders started_under_;
   uint64_t jobs_ended_ = 0;
   int64_t progressed_ns_ = 0;
+  int64_t cpu_ns_ = 0;
 };
 
 }  // namespace gpulane

@@ -58,6 +58,10 @@ absl::StatusOr<ExitStatus> Work(const Address& address, WorkerOptions& options) 
     }
   }
   options.job.device_sms = welcome.device_sms();
+  if (welcome.has_calibration()) {
+    options.job.workload.copy_blocks = welcome.calibration().copy_blocks();
+    options.job.workload.copy_threads = welcome.calibration().copy_threads();
+  }
   ASSIGN_OR_RETURN(const auto gate,
                    GateKeeper::Open(welcome.gate(), options.realtime(), options.grace_ns));
 

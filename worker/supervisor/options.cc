@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "worker/supervisor/workload_options.h"
 
 namespace gpulane {
 namespace {
@@ -13,16 +14,6 @@ namespace {
 constexpr int64_t kShortestPeriodNs = 10 * kMicrosecond;
 constexpr int64_t kLongestPeriodNs = 86400 * kSecond;
 constexpr int64_t kLongestGraceNs = 300 * kSecond;
-
-auto Count(uint64_t least, uint64_t most) {
-  return [=](const std::string& text) { return ParseCount(text, least, most); };
-}
-
-auto Choice(std::vector<std::string> choices) {
-  return [choices = std::move(choices)](const std::string& text) {
-    return ParseChoice(text, choices);
-  };
-}
 
 // The coordinator parses these too, but a slip should not need a coordinator to be found.
 template <typename Parser>
@@ -48,15 +39,6 @@ absl::StatusOr<cpu_set_t> ParseUsableCpus(const std::string& text) {
   return cpus;
 }
 
-absl::StatusOr<uint64_t> ParseTransfer(const std::string& text) {
-  ASSIGN_OR_RETURN(const uint64_t bytes, ParseBytes(text));
-  if (bytes % 16 != 0 || bytes > uint64_t{1} << 40) {
-    return Invalid("\"{}\" is not a multiple of 16 bytes up to 1T; write it like 64K or 256M",
-                   text);
-  }
-  return bytes;
-}
-
 void AddShareFlags(const Flags& flags, v1::Request& request) {
   flags.AddText("--device", "GPU", "Index, UUID or PCI address (default: the one with most room)",
                 *request.mutable_device());
@@ -79,7 +61,7 @@ void AddProtectionFlags(const Flags& flags, WorkerOptions& options) {
             });
   flags.AddParsed("--notice", "MODE",
                   "Close it ahead of the due time: auto (if periodic), on or off", options.notice,
-                  Choice({"auto", "on", "off"}));
+                  ChoiceParser({"auto", "on", "off"}));
   flags.Add("--rank", "N", "Among realtime workers, 1 (default) goes first, then 2, ...",
             [&request](const std::string& text) -> absl::Status {
               ASSIGN_OR_RETURN(const uint64_t rank, ParseCount(text, 1, 99));
@@ -88,41 +70,16 @@ void AddProtectionFlags(const Flags& flags, WorkerOptions& options) {
             });
 }
 
-void AddWorkloadFlags(const Flags& flags, JobSpec& job) {
-  WorkloadSpec& workload = job.workload;
-  flags.AddParsed("--workload", "NAME",
-                  "small (default for realtime), wide, fma, gemm (for bulk), membw or copy",
-                  workload.kind, Choice({kWorkloadNames.begin(), kWorkloadNames.end()}));
-  flags.AddParsed("--blocks", "N", "Blocks in a kernel (small, wide, fma)", workload.blocks,
-                  Count(1, 1'000'000));
-  flags.AddParsed("--threads", "N", "Threads in a block (small, wide, fma; default 256)",
-                  workload.threads, Count(1, 1024));
-  flags.AddParsed("--iterations", "N", "Multiply-adds in a thread (small, wide, fma)",
-                  workload.iterations, Count(1, 100'000'000));
-  flags.AddParsed("--matrix", "N", "Rows and columns (gemm; default 8192)", workload.matrix,
-                  Count(1, 65'536));
-  flags.AddParsed("--bytes", "SIZE", "Bytes moved by a job (membw, copy; default 256M)",
-                  workload.bytes, ParseTransfer);
-  flags.AddParsed("--copy-in", "SIZE", "Copy this from the host before each job (realtime)",
-                  workload.copy_in_bytes, ParseTransfer);
-  flags.AddParsed("--copy-out", "SIZE", "Copy this to the host after each job (realtime)",
-                  workload.copy_out_bytes, ParseTransfer);
-  flags.AddParsed("--slice", "N", "Cut each job into N shorter kernels or copies (bulk)",
-                  workload.slices, Count(1, 256));
-  flags.AddParsed("--streams", "N", "Run jobs on N streams, each with its own buffers (bulk)",
-                  job.streams, Count(1, 16));
-}
-
 void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
   ScheduleSpec& schedule = options.job.schedule;
   flags.AddParsed("--period", "TIME", "Mean time between jobs, as 500us or 2kHz (default 1ms)",
                   schedule.period_ns, ParsePeriodNs);
   flags.AddParsed("--arrivals", "KIND", "periodic (default), jittered or poisson",
-                  schedule.arrivals, Choice({"periodic", "jittered", "poisson"}));
+                  schedule.arrivals, ChoiceParser({"periodic", "jittered", "poisson"}));
   flags.AddParsed("--jitter", "PERCENT", "How far a jittered gap may vary (default 50%)",
                   schedule.jitter, ParseFraction);
   flags.AddParsed("--seed", "N", "Seed of the random gaps (default 1)", schedule.seed,
-                  Count(0, UINT64_MAX));
+                  CountParser(0, UINT64_MAX));
   flags.AddParsed("--deadline", "TIME", "A job with more latency is a miss (default: the period)",
                   options.deadline_ns, ParsePositiveTimeNs);
 }
@@ -135,18 +92,18 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
   flags.AddParsed("--duration", "TIME", "End this long after warm-up", schedule.duration_ns,
                   ParsePositiveTimeNs);
   flags.AddParsed("--jobs", "N", "End when this many have been due after warm-up", schedule.jobs,
-                  Count(1, uint64_t{1} << 60));
+                  CountParser(1, uint64_t{1} << 60));
   flags.AddParsed("--queue", "N",
                   "Most jobs in flight (default 64, then it drops; bulk: 2 a stream)",
-                  schedule.queue, Count(1, 256));
+                  schedule.queue, CountParser(1, 256));
   flags.AddParsed("--grace", "TIME", "Terminate a job that takes longer to drain (default 10s)",
                   options.grace_ns, ParsePositiveTimeNs);
   flags.AddParsed("--cpus", "LIST", "Pin the job's thread, as 2 or 4-7", options.job.placement.cpus,
                   ParseUsableCpus);
   flags.AddParsed("--sched", "CLASS", "normal (default), or fifo, which also locks memory",
-                  options.job.placement.scheduling, Choice({"normal", "fifo"}));
+                  options.job.placement.scheduling, ChoiceParser({"normal", "fifo"}));
   flags.AddParsed("--format", "FORMAT", "Of the summary: table (default) or json", options.json,
-                  Choice({"table", "json"}));
+                  ChoiceParser({"table", "json"}));
   flags.AddSwitch("--require-protection", "Refuse to run unless the policy is in force for it",
                   options.require_protection);
   flags.AddSwitch("--no-preload",
@@ -155,16 +112,6 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
   flags.AddSwitch("--restart", "Start the command again when it fails, or loses the GPU",
                   options.restart);
   flags.AddSwitch("--check", "Check the options and exit", options.check_only);
-}
-
-absl::Status RefuseUnless(bool applies, const Flags& flags, const std::vector<std::string>& names,
-                          std::string_view where) {
-  for (const std::string& name : names) {
-    if (!applies && flags.Given(name)) {
-      return Invalid("{} applies only to {}; leave it out, or change that", name, where);
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::Status CompleteRealtime(const Flags& flags, WorkerOptions& options) {
@@ -200,11 +147,13 @@ std::string WorkloadName(const std::vector<std::string>& command) {
 }
 
 absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
-  RETURN_IF_ERROR(RefuseUnless(false, flags,
-                               {"--workload", "--blocks", "--threads", "--iterations", "--matrix",
-                                "--bytes", "--copy-in", "--copy-out", "--slice", "--streams",
-                                "--arrivals", "--jitter", "--seed", "--jobs", "--queue", "--sched"},
-                               "a built-in workload, not a command"));
+  RETURN_IF_ERROR(RefuseUnless(
+      false, flags,
+      {"--workload",    "--blocks",   "--threads", "--iterations", "--matrix", "--bytes",
+       "--copy-in",     "--copy-out", "--slice",   "--samples",    "--chunks", "--copy",
+       "--host-memory", "--launch",   "--wait",    "--arrivals",   "--jitter", "--seed",
+       "--jobs",        "--queue",    "--sched"},
+      "a built-in workload, not a command"));
   const int64_t period_ns = options.job.schedule.period_ns;
   if (flags.Given("--period") && (period_ns < kShortestPeriodNs || period_ns > kLongestPeriodNs)) {
     return Invalid("--period must be from 10us (100kHz) to 24h");
@@ -213,6 +162,7 @@ absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
   options.join.set_workload(WorkloadName(options.command));
   v1::JobProfile& job = *options.join.mutable_job();
   job.set_command(true);
+  job.set_streams(options.job.streams);
 #ifdef GPULANE_HAS_CUDA
   job.set_preload(!options.no_preload);
 #endif
@@ -238,7 +188,7 @@ void AddWorkerFlags(const Flags& flags, WorkerOptions& options) {
                 *options.join.mutable_name());
   flags.Group("").AddText("--experiment", "TOKEN", "", *options.join.mutable_experiment());
   AddShareFlags(flags.Group("Share of the GPU"), *options.join.mutable_request());
-  AddWorkloadFlags(flags.Group("Workload"), options.job);
+  AddWorkloadFlags(flags, options.job);
   AddProtectionFlags(flags.Group("Protection (realtime)"), options);
   AddArrivalFlags(flags.Group("Arrivals (realtime)"), options);
   AddRunFlags(flags.Group("Running"), options);
@@ -256,24 +206,13 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   RETURN_IF_ERROR(
       RefuseUnless(realtime, flags,
                    {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline",
-                    "--gate", "--notice", "--rank", "--copy-in", "--copy-out"},
+                    "--gate", "--notice", "--rank", "--copy-in", "--copy-out", "--wait"},
                    "--class realtime"));
   if (!options.command.empty()) return CompleteCommand(flags, options);
   RETURN_IF_ERROR(
       RefuseUnless(false, flags, {"--no-preload", "--restart"}, "a command, given after --"));
   if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
-  RETURN_IF_ERROR(RefuseUnless(workload.RunsFmaKernel(), flags,
-                               {"--blocks", "--threads", "--iterations"},
-                               "--workload small, wide or fma"));
-  RETURN_IF_ERROR(
-      RefuseUnless(workload.kind == WorkloadKind::kGemm, flags, {"--matrix"}, "--workload gemm"));
-  RETURN_IF_ERROR(
-      RefuseUnless(workload.MovesBytes(), flags, {"--bytes"}, "--workload membw or copy"));
-  RETURN_IF_ERROR(RefuseUnless(!realtime, flags, {"--slice", "--streams"}, "--class bulk"));
-
-  options.join.mutable_job()->set_warps(WarpsOf(workload));
-  options.join.mutable_job()->set_copy_bytes(CopyBytesOf(workload));
-  options.join.mutable_job()->set_uses_libraries(workload.kind == WorkloadKind::kGemm);
+  RETURN_IF_ERROR(CompleteWorkload(flags, options));
   if (realtime) return CompleteRealtime(flags, options);
   if (!flags.Given("--queue")) options.job.schedule.queue = 2 * options.job.streams;
   return absl::OkStatus();

@@ -3,18 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/abi/clock.h"
+
 namespace gpulane {
 namespace {
 
 bool InOrder(const abi::JobRecord& record) {
-  return 0 <= record.due_ns && record.due_ns <= record.submitted_ns &&
-         record.submitted_ns <= record.started_ns && record.started_ns <= record.finished_ns &&
-         record.finished_ns <= record.observed_ns && record.clock_error_ns >= 0;
+  return record.due_ns <= record.submitted_ns && record.submitted_ns <= record.started_ns &&
+         record.started_ns <= record.finished_ns && record.finished_ns <= record.observed_ns &&
+         record.clock_error_ns >= 0;
 }
 
 }  // namespace
 
 void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
+  const bool part = (record.flags & abi::JobRecord::kPart) != 0;
+  if (record.due_ns < 0 || std::max(record.due_ns, record.observed_ns) > NowNs())
+    return AddLost(part ? 0 : 1);
   if (record.dropped > 0) {
     interval_.dropped += record.dropped;
     interval_.deadline_misses += record.dropped;
@@ -22,10 +27,16 @@ void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
     Cover(record.due_ns, measure_from_ns);
     return;
   }
-  if (!InOrder(record)) {
-    AddLost(1);
-    return;
+  if (!InOrder(record)) return AddLost(part ? 0 : 1);
+  if (const uint32_t number = record.flags >> abi::JobRecord::kStreamShift;
+      number > 0 && number <= abi::kMostStreams) {
+    if (interval_.streams.size() < number) interval_.streams.resize(number);
+    JobStats::Stream& stream = interval_.streams[number - 1];
+    stream.queue_delay.Add(record.started_ns - record.due_ns);
+    stream.run_time.Add(record.finished_ns - record.started_ns);
+    stream.latency.Add(record.observed_ns - record.due_ns);
   }
+  if (part) return;
   if ((record.flags & abi::JobRecord::kBurst) != 0) {
     if (!bursts_) return;
   } else if (std::exchange(bursts_, false)) {

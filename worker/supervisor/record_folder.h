@@ -20,6 +20,10 @@ class RecordFolder {
     interval_.gated_ns += ns;
     interval_.expired_holds += expired_holds;
   }
+  void AddSum(size_t sum, uint64_t ns) { interval_.sums_ns[sum] += ns; }
+  void SetReference(uint64_t ns) {
+    if (ns > total_.reference_ns || interval_.latency.count() > 0) interval_.reference_ns = ns;
+  }
   // For a command: its figures are of bursts until the first marked job comes,
   void ExpectBursts() { bursts_ = true; }
   // and cover all the time from its first work.

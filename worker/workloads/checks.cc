@@ -51,9 +51,12 @@ void CheckProduct(uint32_t n, const std::function<float(uint64_t)>& entry) {
     }
     // The result is rounded to 8 bits, and partial sums may be too.
     const double tolerance = (std::abs(expected) + std::sqrt(n) / 3) / 128;
-    const double found = entry(offset);
-    if (!(std::abs(found - expected) <= tolerance)) Wrong(offset, found, expected);
+    CheckNear(offset, entry(offset), expected, tolerance);
   }
+}
+
+void CheckNear(uint64_t position, double found, double expected, double tolerance) {
+  if (!(std::abs(found - expected) <= tolerance)) Wrong(position, found, expected);
 }
 
 float FromBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }

@@ -20,6 +20,8 @@ void CheckPattern(std::span<const uint32_t> words, uint64_t first);
 // from n * n. `entry` fetches the product's value at an offset.
 void CheckProduct(uint32_t n, const std::function<float(uint64_t)>& entry);
 
+void CheckNear(uint64_t position, double found, double expected, double tolerance);
+
 float FromBf16(uint16_t bits);
 
 }  // namespace gpulane

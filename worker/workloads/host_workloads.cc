@@ -6,6 +6,7 @@
 
 #include "worker/workloads/arithmetic.h"
 #include "worker/workloads/checks.h"
+#include "worker/workloads/problems.h"
 
 namespace gpulane::host {
 namespace {
@@ -84,10 +85,59 @@ class Copy : public Workload {
   std::vector<uint32_t> to_;
 };
 
+// phase and solve.
+template <typename Problem>
+class Solver : public Workload {
+ public:
+  explicit Solver(uint32_t size) : problem_(size), result_(problem_.Solve().size()) {
+    Spoil(result_);
+  }
+
+  uint32_t blocks() const override { return 1; }
+  void RunBlock(uint32_t /*block*/) override {
+    std::ranges::copy(problem_.Solve(), result_.begin());
+  }
+  void CheckResult() override {
+    problem_.Check(result_);
+    Spoil(result_);
+  }
+
+ private:
+  Problem problem_;
+  std::vector<float> result_;
+};
+
+// A block is a chunk. There is no other memory to copy it to.
+class Pipeline : public Workload {
+ public:
+  explicit Pipeline(const WorkloadSpec& spec) : spec_(spec), results_(spec.bytes / sizeof(float)) {
+    Spoil(results_);
+  }
+
+  uint32_t blocks() const override { return spec_.chunks; }
+  void RunBlock(uint32_t block) override {
+    const auto [first, length] = PartOf(results_.size(), spec_.chunks, block);
+    for (uint64_t i = first; i < first + length; ++i)
+      results_[i] = FmaChain(PatternValue(i), spec_.iterations);
+  }
+  void CheckResult() override {
+    CheckFma(results_, spec_.iterations);
+    Spoil(results_);
+  }
+
+ private:
+  const WorkloadSpec spec_;
+  std::vector<float> results_;
+};
+
 }  // namespace
 
 std::unique_ptr<Workload> MakeWorkload(const WorkloadSpec& spec) {
   if (spec.RunsFmaKernel()) return std::make_unique<Fma>(spec);
+  if (spec.kind == WorkloadKind::kPhase)
+    return std::make_unique<Solver<PhaseProblem>>(spec.samples);
+  if (spec.kind == WorkloadKind::kSolve) return std::make_unique<Solver<SolveProblem>>(spec.matrix);
+  if (spec.kind == WorkloadKind::kPipeline) return std::make_unique<Pipeline>(spec);
   if (spec.MovesBytes()) return std::make_unique<Copy>(spec);
   return std::make_unique<Gemm>(spec);
 }

@@ -13,6 +13,7 @@ struct Defaults {
   uint32_t wave_blocks;
   uint32_t matrix;
   uint64_t bytes;
+  uint32_t pipeline_iterations;
 };
 
 WorkloadSpec Filled(WorkloadSpec spec, const Defaults& defaults) {
@@ -21,6 +22,11 @@ WorkloadSpec Filled(WorkloadSpec spec, const Defaults& defaults) {
   if (spec.blocks == 0) {
     spec.blocks = spec.kind == WorkloadKind::kSmall ? 4 : defaults.wave_blocks * (fma ? 4 : 1);
   }
+  if (spec.kind == WorkloadKind::kPipeline) {
+    if (spec.iterations == 0) spec.iterations = defaults.pipeline_iterations;
+    if (spec.bytes == 0) spec.bytes = defaults.bytes / 4;
+  }
+  if (spec.matrix == 0 && spec.kind == WorkloadKind::kSolve) spec.matrix = 32;
   if (spec.iterations == 0) spec.iterations = fma ? kLongIterations : kShortIterations;
   if (spec.matrix == 0) spec.matrix = defaults.matrix;
   if (spec.bytes == 0) spec.bytes = defaults.bytes;
@@ -30,15 +36,21 @@ WorkloadSpec Filled(WorkloadSpec spec, const Defaults& defaults) {
 }  // namespace
 
 WorkloadSpec WithGpuDefaults(WorkloadSpec spec, uint32_t device_sms) {
-  return Filled(spec, {.wave_blocks = 8 * device_sms, .matrix = 8192, .bytes = 256 << 20});
+  return Filled(spec, {.wave_blocks = 8 * device_sms,
+                       .matrix = 8192,
+                       .bytes = 256 << 20,
+                       .pipeline_iterations = 2000});
 }
 
 WorkloadSpec WithHostDefaults(WorkloadSpec spec) {
-  return Filled(spec, {.wave_blocks = 8, .matrix = 192, .bytes = 16 << 20});
+  return Filled(spec,
+                {.wave_blocks = 8, .matrix = 192, .bytes = 16 << 20, .pipeline_iterations = 2});
 }
 
 uint64_t WarpsOf(const WorkloadSpec& spec) {
   if (spec.kind == WorkloadKind::kCopy) return 0;
+  if (spec.kind == WorkloadKind::kPhase) return std::max(spec.samples / 32, 32U);
+  if (spec.kind == WorkloadKind::kSolve) return uint64_t{4} * WithGpuDefaults(spec, 1).matrix;
   if (!spec.RunsFmaKernel()) return UINT32_MAX;
   constexpr uint32_t kMoreSmsThanAnyGpu = 4096;
   const WorkloadSpec sized = WithGpuDefaults(spec, kMoreSmsThanAnyGpu);
@@ -46,7 +58,7 @@ uint64_t WarpsOf(const WorkloadSpec& spec) {
 }
 
 uint64_t CopyBytesOf(const WorkloadSpec& spec) {
-  const uint64_t own = spec.kind == WorkloadKind::kCopy ? WithGpuDefaults(spec, 1).bytes : 0;
+  const uint64_t own = spec.kind >= WorkloadKind::kCopy ? WithGpuDefaults(spec, 1).bytes : 0;
   return std::max({own, spec.copy_in_bytes, spec.copy_out_bytes});
 }
 

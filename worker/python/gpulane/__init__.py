@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import ctypes
 import numbers
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from ._library import OK, Error, TimesArray, UnprotectedError, check, library
 
 __all__ = [
     "HOST",
+    "Calibration",
     "Error",
     "Job",
     "Stream",
     "Times",
     "UnprotectedError",
     "announce",
+    "calibration",
     "is_protected",
     "require_protection",
 ]
@@ -41,6 +43,21 @@ def require_protection() -> None:
 def announce(due_ns: int) -> None:
     """Says when the next job is due, so that bulk work can end before then. 0 withdraws that."""
     check(library().gpulane_announce(_nanoseconds(due_ns)))
+
+
+class Calibration(NamedTuple):
+    """A floor is an empty job's median round trip; 0 outside gpuworker, or with no calibration."""
+
+    stream_floor_ns: int
+    graph_floor_ns: int
+    resident_floor_ns: int
+    kernel_copy_bytes: int
+    """Up to this size a kernel copies about as fast as the copy engine."""
+
+
+def calibration() -> Calibration:
+    """What `gpuctl calibrate` found on this worker's GPU."""
+    return Calibration(*library().gpulane_get_calibration().values)
 
 
 class Stream:
@@ -109,11 +126,20 @@ class Job:
             self._open = False
             check(library().gpulane_job_end(self._id))
 
-    def wait(self) -> Times:
-        """Ends the job if need be, and waits until it has finished."""
+    def wait(self, by: Literal["spin", "yield", "sleep"] | None = None) -> Times:
+        """Ends the job if need be, and waits until it has finished.
+
+        By default it sleeps between looks, but in a realtime or a lone program first spins for 20 ms.
+        """
+        ways = ("spin", "yield", "sleep")
+        if by is not None and by not in ways:
+            raise ValueError(f"`by` is one of {ways}, and not {by!r}")
         self.end()
         times = TimesArray()
-        check(library().gpulane_job_wait(self._id, times))
+        if by is None:
+            check(library().gpulane_job_wait(self._id, times))
+        else:
+            check(library().gpulane_job_wait_by(self._id, ways.index(by), times))
         return Times(*times)
 
     def query(self) -> Times | None:

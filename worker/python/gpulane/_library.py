@@ -10,6 +10,10 @@ OK, NOT_READY, UNPROTECTED, INVALID = range(4)
 TimesArray = ctypes.c_int64 * 6
 
 
+class CalibrationStruct(ctypes.Structure):
+    _fields_ = [("values", ctypes.c_int64 * 4)]
+
+
 class Error(RuntimeError):
     """libgpulane or CUDA is absent, or has failed."""
 
@@ -36,6 +40,8 @@ def library() -> ctypes.CDLL:
     loaded.gpulane_job_end.argtypes = [job]
     loaded.gpulane_job_query.argtypes = [job, pointer]
     loaded.gpulane_job_wait.argtypes = [job, pointer]
+    loaded.gpulane_job_wait_by.argtypes = [job, ctypes.c_int, pointer]
+    loaded.gpulane_get_calibration.restype = CalibrationStruct
     return loaded
 
 

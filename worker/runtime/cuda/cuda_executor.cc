@@ -5,8 +5,6 @@
 
 #include "common/abi/clock.h"
 
-extern "C" const char gpulane_clock_kernels[];
-
 namespace gpulane::cuda {
 namespace {
 
@@ -23,8 +21,12 @@ CudaExecutor::Queues::Queues(const CudaExecutor& executor, const abi::Settings& 
                : std::make_unique<Pool>(executor.context_, settings.pool_sms, settings.pool_step)),
       clock(executor.context_.device(), executor.clock_module_,
             executor.stamped_ ? GpuClock::Source::kGlobalTimer : GpuClock::Source::kEvents,
-            settings.stream_priority),
-      events(executor.stamped_ ? 0 : executor.options_.queue) {
+            settings.stream_priority) {
+  const Options& options = executor.options_;
+  while ((!executor.stamped_ || options.blocking) && events.size() < options.queue) {
+    events.push_back(
+        {.end = MakeEvent(options.blocking ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT)});
+  }
   while (streams.size() < executor.tracks_.size())
     streams.push_back(MakeStream(settings.stream_priority));
 }
@@ -34,7 +36,7 @@ CudaExecutor::CudaExecutor(const PrimaryContext& context,
     : context_(context),
       options_(options),
       stamped_(options.low_latency && workloads.size() == 1 && workloads[0]->StampsItself()),
-      clock_module_(gpulane_clock_kernels),
+      clock_module_(GpuClock::LoadKernels()),
       stamps_(MakeMappedArray<StampPair>(options.queue)),
       blocks_done_(MakeDeviceArray<uint32_t>(1)),
       pacer_(kWaitSpacingNs) {
@@ -48,6 +50,7 @@ CudaExecutor::~CudaExecutor() { Unbind(); }
 void CudaExecutor::Unbind() {
   if (!queues_) return;
   for (const Stream& stream : queues_->streams) Api().cuStreamSynchronize(stream.get());
+  queues_->replays.clear();
   for (Track& track : tracks_) track.workload->Bind({});
   queues_.reset();
 }
@@ -70,9 +73,28 @@ uint32_t CudaExecutor::Apply(const abi::Settings& settings) {
     tracks_[i].workload->Bind({.stream = StreamOf(i),
                                .sms = Measure().sms,
                                .kernel_copy_bytes = settings.kernel_copy_bytes,
-                               .gated = gated});
+                               .gated = gated && !options_.graphs,
+                               .priority = settings.stream_priority});
   }
+  if (new_work && options_.graphs) Capture();
   return new_work ? tracks_.size() : 0;
+}
+
+void CudaExecutor::Capture() {
+  queues_->replays.clear();
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    tracks_[i].workload->Enqueue(0, {});
+    GPULANE_CUDA(cuStreamSynchronize, StreamOf(i));
+    // That spoils the result, so that the graph has to make its own.
+    tracks_[i].workload->CheckResult();
+  }
+  for (size_t i = 0; i < (stamped_ ? options_.queue : tracks_.size()); ++i) {
+    if (stamped_) stamps_[i].Clear();
+    Graph graph(StreamOf(i), [&] {
+      tracks_[i % tracks_.size()].workload->Enqueue(0, stamped_ ? StampsOf(i) : JobStamps());
+    });
+    queues_->replays.push_back({std::move(graph), stamped_ ? stamps_[i].pending : 0});
+  }
 }
 
 Executor::Facts CudaExecutor::Measure() {
@@ -89,20 +111,31 @@ void CudaExecutor::CheckResult() {
 
 void CudaExecutor::Submit() {
   const uint64_t job = submitted_++;
-  const size_t slot = job % options_.queue;
-  Track& track = tracks_[job % tracks_.size()];
-  track.unchecked = true;
-  if (!stamped_) {
-    EnqueueTimedByEvents(track, StreamOf(job), queues_->events[slot]);
-    return;
+  if (job == ended_) {
+    first_since_idle_ = job;
+    next_health_check_ns_ = 0;
   }
-  if (job == ended_) next_health_check_ns_ = 0;
+  const size_t slot = SlotOf(job);
+  tracks_[job % tracks_.size()].unchecked = true;
+  if (!stamped_) return EnqueueTimedByEvents(job % tracks_.size(), queues_->events[slot]);
   stamps_[slot].Clear();
-  track.workload->Enqueue(
-      0, {.start = &stamps_[slot], .end = &stamps_[slot], .blocks_done = blocks_done_.get()});
+  if (options_.graphs) {
+    stamps_[slot].pending = queues_->replays[slot].pending;
+    queues_->replays[slot].graph.Launch();
+  } else {
+    tracks_[0].workload->Enqueue(0, StampsOf(slot));
+  }
+  if (options_.blocking)
+    GPULANE_CUDA(cuEventRecord, queues_->events[slot].end.get(), StreamOf(job));
 }
 
-void CudaExecutor::EnqueueTimedByEvents(Track& track, CUstream stream, const JobEvents& events) {
+void CudaExecutor::Block() {
+  GPULANE_CUDA(cuEventSynchronize, queues_->events[SlotOf(ended_)].end.get());
+}
+
+void CudaExecutor::EnqueueTimedByEvents(size_t number, const JobEvents& events) {
+  Track& track = tracks_[number];
+  CUstream stream = StreamOf(number);
   const uint32_t steps = track.workload->steps();
   for (uint32_t step = 0; step < steps; ++step) {
     if (lane_page_ && settings_.gated() && track.steps_until_wait-- == 0) {
@@ -111,7 +144,7 @@ void CudaExecutor::EnqueueTimedByEvents(Track& track, CUstream stream, const Job
       track.steps_until_wait = pacer_.stride() - 1;
     }
     if (step == 0) GPULANE_CUDA(cuEventRecord, events.start.get(), stream);
-    track.workload->Enqueue(step, {});
+    options_.graphs ? queues_->replays[number].graph.Launch() : track.workload->Enqueue(step, {});
     // The whole job may include time at the gate; its first step never does.
     if (step == 0 && steps > 1) GPULANE_CUDA(cuEventRecord, events.first_step_end.get(), stream);
   }
@@ -130,7 +163,7 @@ bool CudaExecutor::OldestHasEnded(size_t slot) {
 }
 
 std::optional<Executor::Completion> CudaExecutor::Poll() {
-  const size_t slot = ended_ % options_.queue;
+  const size_t slot = SlotOf(ended_);
   if (!OldestHasEnded(slot)) return std::nullopt;
   const int64_t observed_ns = NowNs();
   const GpuClock& clock = queues_->clock;
@@ -147,13 +180,14 @@ std::optional<Executor::Completion> CudaExecutor::Poll() {
     const int64_t step_ns =
         (workload.steps() == 1 ? finished : clock.ToHost(events.first_step_end.get())).ns -
         started.ns;
-    pacer_.AddStep(step_ns * workload.steps() / workload.gated_steps());
+    pacer_.AddStep(options_.graphs ? step_ns : step_ns * workload.steps() / workload.gated_steps());
   }
-  ++ended_;
+  const size_t track = ended_++ % tracks_.size();
   return Completion{.started_ns = started.ns,
                     .finished_ns = finished.ns,
                     .observed_ns = observed_ns,
-                    .clock_error_ns = std::max(started.error_ns, finished.error_ns)};
+                    .clock_error_ns = std::max(started.error_ns, finished.error_ns),
+                    .stream = static_cast<uint32_t>(tracks_.size() > 1 ? track + 1 : 0)};
 }
 
 }  // namespace gpulane::cuda

@@ -6,6 +6,7 @@
 
 #include "worker/runtime/cuda/device.h"
 #include "worker/runtime/cuda/gpu_clock.h"
+#include "worker/runtime/cuda/graph.h"
 #include "worker/runtime/cuda/pool.h"
 #include "worker/runtime/cuda/resources.h"
 #include "worker/runtime/cuda/workload.h"
@@ -23,6 +24,8 @@ class CudaExecutor : public Executor {
     bool low_latency = false;
     // What a bulk worker waits on. It must outlive the executor.
     abi::Lane* lane = nullptr;
+    bool graphs = false;
+    bool blocking = false;  // Whether Block will be called.
   };
 
   // Each workload gets a stream. The context must outlive this object.
@@ -38,6 +41,8 @@ class CudaExecutor : public Executor {
   bool Tend(int64_t now_ns, bool quiet) override { return queues_->clock.Tend(now_ns, quiet); }
   void Wake(int64_t now_ns) override { queues_->clock.ReadSoon(now_ns); }
   int64_t SpanNs() const override { return pacer_.span_ns(); }
+  void Block() override;
+  int64_t ReferenceNs() const override { return tracks_[0].workload->reference_ns(); }
 
  private:
   struct Track {
@@ -49,7 +54,12 @@ class CudaExecutor : public Executor {
   struct JobEvents {
     Event start = MakeEvent();
     Event first_step_end = MakeEvent();
-    Event end = MakeEvent();
+    Event end;
+  };
+
+  struct Replay {
+    Graph graph;
+    uint32_t pending;  // What Enqueue sets in the stamps.
   };
 
   // All that belongs to one context and one priority.
@@ -60,11 +70,19 @@ class CudaExecutor : public Executor {
     GpuClock clock;
     std::vector<Stream> streams;
     std::vector<JobEvents> events;
+    // One for each slot if jobs stamp themselves, and otherwise one for each track.
+    std::vector<Replay> replays;
   };
 
   CUstream StreamOf(uint64_t job) const { return queues_->streams[job % tracks_.size()].get(); }
+  // An idle queue begins again at slot 0, whose memory and graph are warm.
+  size_t SlotOf(uint64_t job) const { return (job - first_since_idle_) % options_.queue; }
+  JobStamps StampsOf(size_t slot) const {
+    return {&stamps_[slot], &stamps_[slot], blocks_done_.get()};
+  }
   void Unbind();
-  void EnqueueTimedByEvents(Track& track, CUstream stream, const JobEvents& events);
+  void Capture();
+  void EnqueueTimedByEvents(size_t number, const JobEvents& events);
   bool OldestHasEnded(size_t slot);
 
   const PrimaryContext& context_;
@@ -81,6 +99,7 @@ class CudaExecutor : public Executor {
   WaitPacer pacer_;
   uint64_t submitted_ = 0;
   uint64_t ended_ = 0;
+  uint64_t first_since_idle_ = 0;
   int64_t next_health_check_ns_ = 0;
 };
 

@@ -25,10 +25,17 @@ namespace gpulane::cuda {
   X(cuEventElapsedTime)             \
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
+  X(cuEventSynchronize)             \
   X(cuGetErrorName)                 \
+  X(cuGraphDestroy)                 \
+  X(cuGraphExecDestroy)             \
+  X(cuGraphInstantiateWithFlags)    \
+  X(cuGraphLaunch)                  \
+  X(cuGraphUpload)                  \
   X(cuInit)                         \
   X(cuLaunchKernel)                 \
   X(cuMemAlloc)                     \
+  X(cuMemAllocManaged)              \
   X(cuMemFree)                      \
   X(cuMemFreeHost)                  \
   X(cuMemHostAlloc)                 \
@@ -41,8 +48,10 @@ namespace gpulane::cuda {
   X(cuModuleGetFunction)            \
   X(cuModuleLoadData)               \
   X(cuModuleUnload)                 \
+  X(cuStreamBeginCapture)           \
   X(cuStreamCreateWithPriority)     \
   X(cuStreamDestroy)                \
+  X(cuStreamEndCapture)             \
   X(cuStreamIsCapturing)            \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \

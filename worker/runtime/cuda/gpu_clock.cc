@@ -5,6 +5,8 @@
 
 #include "common/abi/clock.h"
 
+extern "C" const char gpulane_clock_kernels[];
+
 namespace gpulane::cuda {
 namespace {
 
@@ -17,6 +19,8 @@ constexpr int64_t kLongestSpinNs = 25 * kMillisecond;
 constexpr uint64_t kFirstReadings = 4;
 
 }  // namespace
+
+Module GpuClock::LoadKernels() { return Module(gpulane_clock_kernels); }
 
 GpuClock::GpuClock(const Device& device, const Module& clock_module, Source source,
                    int stream_priority)

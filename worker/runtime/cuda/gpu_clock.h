@@ -19,6 +19,8 @@ class GpuClock {
   // Kernels can stamp themselves with %globaltimer; libraries' kernels and copies need events.
   enum class Source { kGlobalTimer, kEvents };
 
+  static Module LoadKernels();
+
   // Takes the first readings, in the current context.
   GpuClock(const Device& device, const Module& clock_module, Source source, int stream_priority);
   GpuClock(const GpuClock&) = delete;

@@ -41,11 +41,19 @@ std::vector<CUdevResource> SmallestGroups(const Device& device) {
 
 }  // namespace
 
-Pool::Pool(const PrimaryContext& primary, uint32_t sms, uint32_t step) : primary_(primary) {
+Pool::Pool(const PrimaryContext& primary, uint32_t sms, uint32_t step, Side side)
+    : primary_(primary) {
   std::vector<CUdevResource> groups;
   if (step == 0) {
     groups = SmallestGroups(primary.device());
+    if (side == Side::kOutside) std::ranges::reverse(groups);
     groups.resize(std::min<size_t>(sms / groups.at(0).sm.smCount, groups.size()));
+  } else if (side == Side::kOutside) {
+    const CUdevResource whole = AllSms(primary.device());
+    unsigned count = (sms + step - 1) / step;
+    groups.resize(count);
+    GPULANE_CUDA(cuDevSmResourceSplitByCount, groups.data(), &count, &whole, nullptr, 0, step);
+    groups.resize(count);
   } else {
     const CUdevResource whole = AllSms(primary.device());
     groups = {Remainder(whole, step, (whole.sm.smCount - std::min(sms, whole.sm.smCount)) / step)};

@@ -15,7 +15,10 @@ namespace gpulane::cuda {
 // benchmarks show it.
 class Pool {
  public:
-  Pool(const PrimaryContext& primary, uint32_t sms, uint32_t step = 0);
+  // kOutside takes from the other end: the SMs that pools with this step leave free.
+  enum class Side { kInside, kOutside };
+
+  Pool(const PrimaryContext& primary, uint32_t sms, uint32_t step = 0, Side side = Side::kInside);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();

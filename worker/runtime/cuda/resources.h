@@ -61,10 +61,10 @@ template <typename T>
 using MappedArray = std::unique_ptr<T[], ReleaseWith<&DriverApi::cuMemFreeHost>>;
 
 template <typename T>
-MappedArray<T> MakeMappedArray(size_t count) {
+MappedArray<T> MakeMappedArray(size_t count, unsigned flags = CU_MEMHOSTALLOC_DEVICEMAP |
+                                                              CU_MEMHOSTALLOC_PORTABLE) {
   void* pointer = nullptr;
-  GPULANE_CUDA(cuMemHostAlloc, &pointer, count * sizeof(T),
-               CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE);
+  GPULANE_CUDA(cuMemHostAlloc, &pointer, count * sizeof(T), flags);
   return MappedArray<T>(static_cast<T*>(pointer));
 }
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "worker/library/include/gpulane/resident.hpp"
+
 namespace gpulane::cuda {
 
 // Two readings that the host zeroes and the GPU fills in. The host waits for both, so the order in
@@ -39,11 +41,7 @@ struct ReadClocks {
 
 #ifdef __CUDACC__
 
-__device__ inline uint64_t GpuNowNs() {
-  uint64_t ns = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns) : : "memory");
-  return ns;
-}
+__device__ inline uint64_t GpuNowNs() { return resident::GlobalTimerNs(); }
 
 __device__ inline void Publish(uint64_t& target, uint64_t value) {
   static_cast<volatile uint64_t&>(target) = value;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "worker/library/include/gpulane/resident.hpp"
 #include "worker/runtime/cuda/driver.h"
 #include "worker/runtime/cuda/stamps.h"
 
@@ -17,6 +18,7 @@ class Workload {
     // Copy up to this much to or from the host with a kernel, not the copy engine.
     uint64_t kernel_copy_bytes = 0;
     bool gated = false;
+    int priority = 0;  // For any further streams.
   };
 
   virtual ~Workload() = default;
@@ -32,6 +34,18 @@ class Workload {
   virtual void Enqueue(uint32_t step, const JobStamps& stamps) = 0;
   // See Executor::CheckResult. The stream is idle.
   virtual void CheckResult() = 0;
+  virtual int64_t reference_ns() const { return 0; }
+
+  // The whole job, with these events recorded after its input and before its output.
+  virtual void EnqueueBetween(CUevent copied_in, CUevent computed, const JobStamps& stamps) {
+    GPULANE_CUDA(cuEventRecord, copied_in, bound_.stream);
+    Enqueue(0, stamps);
+    GPULANE_CUDA(cuEventRecord, computed, bound_.stream);
+  }
+
+  // The blocks of the kernel that does its job for each ring; 0 if it has none.
+  virtual uint32_t resident_blocks() const { return 0; }
+  virtual void LaunchResident(resident::Mailbox* /*mailbox*/) {}
 
  protected:
   Binding bound_;

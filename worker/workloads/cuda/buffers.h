@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "worker/runtime/cuda/resources.h"
@@ -23,6 +24,15 @@ std::vector<T> Download(const T* device_pointer, uint64_t count, CUstream stream
                stream);
   GPULANE_CUDA(cuStreamSynchronize, stream);
   return values;
+}
+
+template <typename T>
+DeviceArray<T> Upload(std::span<const T> values) {
+  DeviceArray<T> copy = MakeDeviceArray<T>(values.size());
+  GPULANE_CUDA(cuMemcpyHtoDAsync, DeviceAddress(copy.get()), values.data(), values.size_bytes(),
+               nullptr);
+  GPULANE_CUDA(cuStreamSynchronize, nullptr);
+  return copy;
 }
 
 // Checks that stretches from the start to the end of a buffer hold PatternWord, then spoils it.

@@ -1,12 +1,9 @@
+#include "worker/library/include/gpulane/copy.cuh"
 #include "worker/workloads/arithmetic.h"
 #include "worker/workloads/cuda/kernels.h"
 
 namespace gpulane::cuda {
 namespace {
-
-struct alignas(16) Chunk {
-  uint32_t words[4];
-};
 
 __device__ uint64_t ThreadNumber() { return uint64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
@@ -19,25 +16,41 @@ extern "C" __global__ void FmaKernel(RunFma run) {
   StampEnd(run.stamps, /*results_on_host=*/false);
 }
 
+extern "C" __global__ void ServeFmaKernel(ServeFma serve) {
+  resident::Serve(serve.mailbox, resident::Results::kOnDevice, [&] {
+    // The timer is never 0. Without it, the compiler could do the work once, before the first ring.
+    const float value = GpuNowNs() == 0 ? 0 : PatternValue(ThreadNumber());
+    serve.results[ThreadNumber()] = FmaChain(value, serve.iterations);
+  });
+}
+
 extern "C" __global__ void MoveKernel(MoveBytes move) {
-  constexpr uint64_t kBlockChunks = MoveBytes::kBlockBytes / sizeof(Chunk);
-  constexpr uint64_t kLoads = kBlockChunks / MoveBytes::kThreads;
-  const uint64_t first = blockIdx.x * kBlockChunks + threadIdx.x;
-  const uint64_t count = move.bytes / sizeof(Chunk);
+  const uint64_t first = uint64_t{blockIdx.x} * MoveBytes::kBlockBytes;
+  const uint64_t left = move.bytes - first;
   StampStart(move.stamps);
-  // All loads are issued before any store, so that their latencies overlap.
-  Chunk chunks[kLoads];
-#pragma unroll
-  for (uint64_t i = 0; i < kLoads; ++i) {
-    const uint64_t at = first + i * MoveBytes::kThreads;
-    if (at < count) chunks[i] = static_cast<const Chunk*>(move.from)[at];
-  }
-#pragma unroll
-  for (uint64_t i = 0; i < kLoads; ++i) {
-    const uint64_t at = first + i * MoveBytes::kThreads;
-    if (at < count) static_cast<Chunk*>(move.to)[at] = chunks[i];
-  }
+  CopyByThreads(static_cast<char*>(move.to) + first, static_cast<const char*>(move.from) + first,
+                left < MoveBytes::kBlockBytes ? left : MoveBytes::kBlockBytes, threadIdx.x,
+                MoveBytes::kThreads);
   StampEnd(move.stamps, /*results_on_host=*/true);
+}
+
+extern "C" __global__ void __launch_bounds__(1024) CopyKernel(CopyBytes copy) {
+  CopyByThreads(copy.to, copy.from, copy.bytes, ThreadNumber(), uint64_t{gridDim.x} * blockDim.x);
+}
+
+extern "C" __global__ void __launch_bounds__(ComputeChunk::kFusedThreads, 3)
+    ChunkKernel(ComputeChunk chunk) {
+  constexpr uint64_t kThreads = ComputeChunk::kThreads;
+  if (threadIdx.x >= kThreads) {
+    const CopyBytes copy = threadIdx.x < kThreads + 32 ? chunk.copies[0] : chunk.copies[1];
+    CopyByThreads(copy.to, copy.from, copy.bytes, uint64_t{blockIdx.x} * 32 + threadIdx.x % 32,
+                  uint64_t{gridDim.x} * 32);
+    return;
+  }
+  for (uint64_t i = blockIdx.x * kThreads + threadIdx.x; i < chunk.count;
+       i += gridDim.x * kThreads) {
+    chunk.to[i] = FmaChain(chunk.from[i], chunk.iterations);
+  }
 }
 
 extern "C" __global__ void FillKernel(FillPattern fill) {

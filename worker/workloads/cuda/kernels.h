@@ -16,6 +16,35 @@ struct RunFma {
   JobStamps stamps;
 };
 
+// The same, for each ring.
+struct ServeFma {
+  static constexpr const char* kKernel = "ServeFmaKernel";
+  resident::Mailbox* mailbox;
+  float* results;
+  uint32_t iterations;
+};
+
+// Copies `bytes`, a multiple of 16, with a grid of any size.
+struct CopyBytes {
+  static constexpr const char* kKernel = "CopyKernel";
+  const void* from;
+  void* to;
+  uint64_t bytes;
+};
+
+// FmaChain of each value, by the first kThreads of each block in a grid of any size. A block with
+// kFusedThreads has one more warp for each of the two copies.
+struct ComputeChunk {
+  static constexpr const char* kKernel = "ChunkKernel";
+  static constexpr uint32_t kThreads = 256;
+  static constexpr uint32_t kFusedThreads = kThreads + 64;
+  const float* from;
+  float* to;
+  uint64_t count;
+  uint32_t iterations;
+  CopyBytes copies[2];
+};
+
 // Copies `bytes`, a multiple of 16, in blocks of kThreads that move kBlockBytes each.
 struct MoveBytes {
   static constexpr const char* kKernel = "MoveKernel";

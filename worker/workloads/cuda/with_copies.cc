@@ -28,7 +28,10 @@ struct Transfer {
 class WithCopies : public Workload {
  public:
   WithCopies(std::unique_ptr<Workload> job, const WorkloadSpec& spec)
-      : job_(std::move(job)), in_(spec.copy_in_bytes), out_(spec.copy_out_bytes) {
+      : job_(std::move(job)),
+        path_(spec.copy_path),
+        in_(spec.copy_in_bytes),
+        out_(spec.copy_out_bytes) {
     for (uint64_t i = 0; i < in_.words(); ++i) in_.host[i] = PatternWord(i);
     if (in_.bytes > 0) Spoil(in_.device.get(), in_.bytes);
     if (out_.bytes > 0) {
@@ -47,29 +50,23 @@ class WithCopies : public Workload {
   // The copy engine cannot stamp, so its copies fall outside the job's start and finish.
   void Enqueue(uint32_t /*step*/, const JobStamps& stamps) override {
     JobStamps for_job = stamps;
-    if (ByKernel(in_)) {
-      Move(in_.host.get(), in_.device.get(), in_.bytes,
-           {.start = std::exchange(for_job.start, nullptr)});
-    } else if (in_.bytes > 0) {
-      GPULANE_CUDA(cuMemcpyHtoDAsync, DeviceAddress(in_.device.get()), in_.host.get(), in_.bytes,
-                   bound_.stream);
-    }
+    CopyIn({.start = ByKernel(in_) ? std::exchange(for_job.start, nullptr) : nullptr});
     if (ByKernel(out_)) for_job.end = nullptr;
-    const bool engine_is_last = out_.bytes > 0 && !ByKernel(out_);
-    if (engine_is_last && stamps.end != nullptr) stamps.end->pending = 1;
-
+    const bool engine_is_last = out_.bytes > 0 && !ByKernel(out_) && stamps.end != nullptr;
+    if (engine_is_last) stamps.end->pending = 1;
     job_->Enqueue(0, for_job);
-
-    if (ByKernel(out_)) {
-      Move(out_.device.get(), out_.host.get(), out_.bytes,
-           {.end = stamps.end, .blocks_done = stamps.blocks_done});
-    } else if (engine_is_last) {
-      GPULANE_CUDA(cuMemcpyDtoHAsync, out_.host.get(), DeviceAddress(out_.device.get()), out_.bytes,
-                   bound_.stream);
-      if (stamps.end == nullptr) return;
+    CopyOut({.end = stamps.end, .blocks_done = stamps.blocks_done});
+    if (engine_is_last)
       GPULANE_CUDA(cuStreamWriteValue32, bound_.stream, DeviceAddress(&stamps.end->pending), 0, 0);
-    }
   }
+
+  void EnqueueBetween(CUevent copied_in, CUevent computed, const JobStamps& stamps) override {
+    CopyIn({});
+    job_->EnqueueBetween(copied_in, computed, stamps);
+    CopyOut({});
+  }
+
+  int64_t reference_ns() const override { return job_->reference_ns(); }
 
   void CheckResult() override {
     job_->CheckResult();
@@ -83,7 +80,23 @@ class WithCopies : public Workload {
  private:
   // Priorities do not reach the copy engine, where a copy waits for the whole of a bulk one.
   bool ByKernel(const Transfer& transfer) const {
-    return transfer.bytes > 0 && transfer.bytes <= bound_.kernel_copy_bytes;
+    return transfer.bytes > 0 &&
+           (path_ == CopyPath::kAuto ? transfer.bytes <= bound_.kernel_copy_bytes
+                                     : path_ == CopyPath::kKernel);
+  }
+
+  void CopyIn(const JobStamps& stamps) const {
+    if (ByKernel(in_)) return Move(in_.host.get(), in_.device.get(), in_.bytes, stamps);
+    if (in_.bytes > 0)
+      GPULANE_CUDA(cuMemcpyHtoDAsync, DeviceAddress(in_.device.get()), in_.host.get(), in_.bytes,
+                   bound_.stream);
+  }
+
+  void CopyOut(const JobStamps& stamps) const {
+    if (ByKernel(out_)) return Move(out_.device.get(), out_.host.get(), out_.bytes, stamps);
+    if (out_.bytes > 0)
+      GPULANE_CUDA(cuMemcpyDtoHAsync, out_.host.get(), DeviceAddress(out_.device.get()), out_.bytes,
+                   bound_.stream);
   }
 
   void Move(const void* from, void* to, uint64_t bytes, const JobStamps& stamps) const {
@@ -92,6 +105,7 @@ class WithCopies : public Workload {
   }
 
   const std::unique_ptr<Workload> job_;
+  const CopyPath path_;
   const Transfer in_;
   const Transfer out_;
   const Module kernels_ = LoadWorkloadKernels();

@@ -31,6 +31,12 @@ class Fma : public Workload {
          .stamps = stamps});
   }
 
+  uint32_t resident_blocks() const override { return spec_.blocks; }
+  void LaunchResident(resident::Mailbox* mailbox) override {
+    resident_kernel_.Launch(bound_.stream, spec_.blocks, spec_.threads,
+                            {mailbox, results_.get(), spec_.iterations});
+  }
+
   void CheckResult() override {
     CheckFma(Download(results_.get(), count_, bound_.stream), spec_.iterations);
     Spoil(results_.get(), count_ * sizeof(float), bound_.stream);
@@ -42,6 +48,7 @@ class Fma : public Workload {
   const DeviceArray<float> results_;
   const Module kernels_ = LoadWorkloadKernels();
   const Kernel<RunFma> kernel_{kernels_};
+  const Kernel<ServeFma> resident_kernel_{kernels_};
 };
 
 // Moves the pattern into a buffer on the GPU.
@@ -117,6 +124,9 @@ std::unique_ptr<Workload> MakeJob(const WorkloadSpec& spec) {
   if (spec.RunsFmaKernel()) return std::make_unique<Fma>(spec);
   if (spec.kind == WorkloadKind::kMembw) return std::make_unique<Membw>(spec);
   if (spec.kind == WorkloadKind::kCopy) return std::make_unique<Copy>(spec);
+  if (spec.kind == WorkloadKind::kPipeline) return MakePipeline(spec);
+  if (spec.kind == WorkloadKind::kPhase) return MakePhase(spec);
+  if (spec.kind == WorkloadKind::kSolve) return MakeSolve(spec);
   return MakeGemm(spec);
 }
 

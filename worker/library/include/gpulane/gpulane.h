@@ -67,6 +67,26 @@ gpulane_status gpulane_job_end(gpulane_job job);
 gpulane_status gpulane_job_query(gpulane_job job, gpulane_times* times);
 gpulane_status gpulane_job_wait(gpulane_job job, gpulane_times* times);
 
+/* What a thread does between looks. gpulane_job_wait sleeps, but in a realtime or a lone program
+ * it first spins for 20 ms. */
+typedef enum gpulane_wait { GPULANE_SPIN = 0, GPULANE_YIELD = 1, GPULANE_SLEEP = 2 } gpulane_wait;
+gpulane_status gpulane_job_wait_by(gpulane_job job, gpulane_wait wait, gpulane_times* times);
+
+/* This thread's next launch is of a kernel that waits for work, for a few seconds at most. In a
+ * realtime program it then does not count as work in flight. cuda.cuh calls this for you. */
+void gpulane_next_launch_is_resident(void);
+
+/* What `gpuctl calibrate` found on this worker's GPU. */
+typedef struct gpulane_calibration {
+  /* The median round trip of an empty job; 0 outside gpuworker, or with no calibration. */
+  int64_t stream_floor_ns;
+  int64_t graph_floor_ns;
+  int64_t resident_floor_ns;
+  /* Up to this size a kernel copies about as fast as the copy engine; 1 MiB if not measured. */
+  int64_t kernel_copy_bytes;
+} gpulane_calibration;
+gpulane_calibration gpulane_get_calibration(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -46,6 +46,8 @@ inline void RequireProtection() { detail::Check(gpulane_check_protection()); }
 
 inline void Announce(Clock::time_point due) { detail::Check(gpulane_announce(detail::Ns(due))); }
 
+inline gpulane_calibration Calibration() { return gpulane_get_calibration(); }
+
 // Converts to cudaStream_t.
 class Stream {
  public:
@@ -89,6 +91,12 @@ class Job {
     End();
     Times times = {};
     detail::Check(gpulane_job_wait(job_, &times));
+    return times;
+  }
+  Times Wait(gpulane_wait wait) {
+    End();
+    Times times = {};
+    detail::Check(gpulane_job_wait_by(job_, wait, &times));
     return times;
   }
   // Nothing until it has finished.
