@@ -10,6 +10,7 @@
 #include "common/abi/clock.h"
 #include "common/files.h"
 #include "common/units.h"
+#include "common/wait.h"
 
 namespace gpulane {
 namespace {
@@ -106,7 +107,8 @@ void ChildProcess::Kill() {
   Wait(5 * kSecond);
 }
 
-absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64_t timeout_ns) {
+absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64_t timeout_ns,
+                                  int interrupt_fd) {
   // Files rather than pipes: neither side can block on the other.
   const UniqueFd in = MemoryFile(input);
   const UniqueFd out = MemoryFile();
@@ -114,9 +116,11 @@ absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64
   launch.descriptors = {
       {STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}};
   ASSIGN_OR_RETURN(ChildProcess child, ChildProcess::Start(launch));
-  const std::optional<ExitStatus> exit = child.Wait(timeout_ns);
+  const bool woken = WaitReadable({child.process().fd(), interrupt_fd}, timeout_ns);
+  const std::optional<ExitStatus> exit = child.Wait(0);
   if (!exit) {
     child.Kill();
+    if (woken) return Failed("interrupted");
     return Failed("{} did not finish within {}", launch.arguments[0],
                   FormatTime(static_cast<double>(timeout_ns)));
   }

@@ -71,7 +71,9 @@ struct Output {
   std::string err;
 };
 
-// Runs a program to its end. One that outlasts the timeout is killed, which is an error.
-absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64_t timeout_ns);
+// Runs a program to its end. One that outlasts the timeout, or is still running when `interrupt_fd`
+// becomes readable, is killed, which is an error.
+absl::StatusOr<Output> RunProgram(Launch launch, const std::string& input, int64_t timeout_ns,
+                                  int interrupt_fd = -1);
 
 }  // namespace gpulane

@@ -196,7 +196,7 @@ void Summarize(const JobStats& stats, v1::WorkerReport& report) {
   SummarizeTimes(stats, report);
   const abi::Sums& sums_ns = stats.sums_ns;
   report.set_submit_us(Ratio(sums_ns[abi::kSubmitting], jobs) / 1e3);
-  report.set_cpu_cores(Ratio(sums_ns[abi::kCpu], stats.span_ns));
+  report.set_cpu_cores(Ratio(sums_ns[abi::kCpu], sums_ns[abi::kCpuWatched]));
   report.set_cpu_reference_us(Microseconds(stats.reference_ns));
   report.set_concurrent_kernels(Ratio(sums_ns[abi::kKernels], sums_ns[abi::kAnyKernel]));
   report.set_copy_overlap(Ratio(sums_ns[abi::kKernelAndCopy], sums_ns[abi::kAnyCopy]));

@@ -111,8 +111,10 @@ std::vector<std::string> RemarksOn(const v1::WorkerReport& worker) {
          fmt::format("its median latency is {}, and an empty job's here is {}",
                      TimeCell(true, median_us), TimeCell(true, worker.launch_floor_us())));
   remark(timed && worker.submit_us() > 0,
-         fmt::format("submitting a job takes the host {}, and in all it uses {:.0f}% of a core",
-                     TimeCell(true, worker.submit_us()), 100 * worker.cpu_cores()));
+         "submitting a job takes the host " + TimeCell(true, worker.submit_us()) +
+             (worker.cpu_cores() > 0
+                  ? fmt::format(", and in all it uses {:.0f}% of a core", 100 * worker.cpu_cores())
+                  : ""));
   remark(worker.cpu_reference_us() > 0 && worker.run_time().has_p50_us(),
          fmt::format("a job runs for {} on the GPU, and takes one CPU thread {}",
                      TimeCell(true, worker.run_time().p50_us()),

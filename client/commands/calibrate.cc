@@ -10,7 +10,8 @@ void AddCalibrate(const Flags& gpuctl, std::vector<Command>& commands) {
                      "  gpuctl calibrate --device 1");
   const auto where = std::make_shared<Scenario>();
   flags.AddText("--device", "GPU", "Where to measure (default: the first idle GPU)", where->device);
-  flags.AddSwitch("--force", "Go ahead although other programs are using the GPU", where->force);
+  flags.AddSwitch("--force", "Measure, without storing, although other programs are using the GPU",
+                  where->force);
   const auto run = [where](const Invocation& invocation) {
     absl::Status stored;
     RETURN_IF_ERROR(invocation.Show(Calibrate(invocation.address, *where, stored)));

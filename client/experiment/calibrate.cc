@@ -21,10 +21,11 @@ namespace {
 constexpr uint64_t kLeastKernelCopyBytes = 64 << 10;
 constexpr uint64_t kMostKernelCopyBytes = 4 << 20;
 
-absl::Status AddTimings(const char* program, v1::Calibration& calibration) {
+absl::Status AddTimings(const char* program, const Testbed& testbed, v1::Calibration& calibration) {
   const Launch launch{.arguments = {SiblingProgram(program), calibration.device()},
                       .environment = CudaEnvironment(WithoutMps(calibration.device()))};
-  ASSIGN_OR_RETURN(const Output output, RunProgram(launch, "", 120 * kSecond));
+  ASSIGN_OR_RETURN(const Output output,
+                   RunProgram(launch, "", 120 * kSecond, testbed.interrupt_fd()));
   if (!output.exit.ok())
     return Failed("{}", output.err.empty() ? program + (" " + output.exit.Describe())
                                            : Printable(LastLines(output.err, 1)));
@@ -92,12 +93,15 @@ absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Scenario
   calibration.set_device_name(testbed->device().name());
   calibration.set_driver(DriverVersion().value_or("unknown"));
   calibration.set_time(TimeUtil::ToString(TimeUtil::TimeTToTimestamp(std::time(nullptr))));
-  RETURN_IF_ERROR(AddTimings("gpulane-calibrate", calibration));
-  if (const absl::Status nested = AddTimings("gpulane-device-launch", calibration); !nested.ok()) {
+  RETURN_IF_ERROR(AddTimings("gpulane-calibrate", *testbed, calibration));
+  if (const absl::Status nested = AddTimings("gpulane-device-launch", *testbed, calibration);
+      !nested.ok()) {
     calibration.add_notes("device-side launch could not be measured: " + Message(nested));
   }
   *calibration.mutable_thresholds() = ThresholdsOf(calibration);
-  stored = testbed->Store(calibration);
+  stored = testbed->device().in_force() || !where.force
+               ? testbed->Store(calibration)
+               : Failed("other programs were using the GPU; calibrate again once it is idle");
   return calibration;
 }
 

@@ -26,6 +26,8 @@ class Testbed {
 
   const Connection& connection() const { return *connection_; }
   const v1::DeviceStatus& device() const { return state_.device(); }
+  // Becomes readable when the user interrupts.
+  int interrupt_fd() const { return signals_.fd(); }
 
   absl::Status SetPolicy(const std::string& policy);
   absl::Status Store(const v1::Calibration& calibration);

@@ -33,6 +33,7 @@ enum Sum : uint32_t {
   kAnyKernel,
   kAnyCopy,
   kKernelAndCopy,
+  kCpuWatched,  // The time in which `kCpu` was used.
   kSums
 };
 using Sums = std::array<uint64_t, kSums>;

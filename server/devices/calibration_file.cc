@@ -6,6 +6,9 @@
 
 #include "common/files.h"
 #include "common/json.h"
+#include "common/log.h"
+#include "common/nvml.h"
+#include "common/text.h"
 
 namespace gpulane {
 namespace {
@@ -53,6 +56,10 @@ absl::StatusOr<std::optional<v1::Thresholds>> LoadCalibration(const fs::path& di
   const absl::StatusOr<v1::Calibration> read = Read(PathOf(directory, uuid));
   if (absl::IsNotFound(read.status())) return std::nullopt;
   RETURN_IF_ERROR(read.status());
+  if (const std::string driver = DriverVersion().value_or("unknown"); driver != read->driver()) {
+    Warn("{} was calibrated under driver {}, and this is {}; run `gpuctl calibrate`", uuid,
+         Printable(read->driver()), driver);
+  }
   return read->thresholds();
 }
 

@@ -26,7 +26,8 @@ bool FitsInReservation(const Capacity& capacity, const Claim& claim) {
 std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool copies) {
   int64_t notice_ns = 0;
   for (const Claim& claim : claims) {
-    if (!claim.realtime && claim.copies() == copies) notice_ns = std::max(notice_ns, claim.span_ns);
+    const bool waits = claim.copies() == copies || claim.mixed();
+    if (!claim.realtime && waits) notice_ns = std::max(notice_ns, claim.span_ns);
   }
   const bool gating = copies ? realtime.gating_copies : realtime.gating_kernels;
   if (realtime.duty > (gating ? kBusyWhileGating : kBusyOtherwise)) {
@@ -40,7 +41,8 @@ std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool 
   if (period_ns == 0 || busy_ns < period_ns * (gating ? kFullWhileGating : kFullOtherwise))
     return "";
   return fmt::format(
-      "a bulk {} and its own job ({}) would fill its {} period; --slice shortens bulk work",
+      "a bulk {} and its own job ({}) would fill its {} period; shorten bulk work, with --slice or "
+      "a smaller job",
       copies ? "copy" : "kernel", FormatTime(busy_ns), FormatTime(period_ns));
 }
 

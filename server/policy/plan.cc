@@ -95,6 +95,10 @@ class Planner {
         Tell(claims_[i],
              claims_[i].name +
                  " is resident without MPS, so it takes its time slices even when idle");
+      } else if (!std::ranges::all_of(claims_, &Claim::realtime)) {
+        Tell(claims_[i], claims_[i].name +
+                             " is resident on SMs that bulk uses, and keeps out a block that needs "
+                             "a whole one; it has its own under pool or protect, with no --limit");
       }
     }
   }

@@ -94,7 +94,7 @@ TEST_F(LaunchTest, EachStreamIsReportedAndHasAHardwareQueue) {
 TEST_F(LaunchTest, EveryWayOfWaitingFinishesItsJobsAndReportsTheHostsCost) {
   for (const std::string wait : {"spin", "yield", "block"}) {
     for (const std::string streams : {"", " --streams 2 --copy-in 1K --copy-out 1K"}) {
-      const v1::WorkerReport report = RunJobs(realtime_ + "--wait " + wait + streams);
+      const v1::WorkerReport report = RunJobs(realtime_ + "--period 20ms --wait " + wait + streams);
       EXPECT_GT(report.submit_us(), 0) << wait;
       EXPECT_GT(report.cpu_cores(), 0) << wait;
     }

@@ -48,20 +48,27 @@ def resident():
     small = "small --period 500us --arrivals jittered"
     for way in ("stream", "resident --reserve 4sm"):
         alone, shared, kept = evaluate(f"{small} --launch {way}", 2)
-        print(f"{way}\n  alone:       {times(alone)}\n  beside gemm: {times(shared)}; kept {kept:.1%}")
+        print(
+            f"{way}\n  alone:       {times(alone)}\n  beside gemm: {times(shared)}; kept {kept:.1%}"
+        )
 
 
 def graphs():
     for workload in ("phase", "solve", "small"):
         for way in ("stream", "graph"):
-            report = run(f"--class realtime --workload {workload} --launch {way} --period 400us --jobs 2500")
+            report = run(
+                f"--class realtime --workload {workload} --launch {way} --period 400us --jobs 2500"
+            )
             print(f"{workload} {way:6}: {times(report)}, CPU {report['cpu_reference_us']:.1f} us")
 
 
 def deadline():
     alone, shared, kept = evaluate("phase --launch graph --period 5kHz", 10)
     for name, report in (("alone", alone), ("beside gemm", shared)):
-        print(f"{name}: {times(report)}, missed {report['deadline_misses']} of {report['jobs']}, at most {report['latency']['max_us']:.0f} us")
+        print(
+            f"{name}: {times(report)}, missed {report['deadline_misses']} of {report['jobs']}, "
+            f"at most {report['latency']['max_us']:.0f} us"
+        )
     print(f"bulk kept {kept:.1%}")
 
 
@@ -78,8 +85,12 @@ def streams():
 
 def pipeline():
     for way in (
-        "--chunks 1", "--host-memory pageable", "--host-memory pinned", "--host-memory pinned --launch graph",
-        "--copy kernel", "--copy fused",
+        "--chunks 1",
+        "--host-memory pageable",
+        "--host-memory pinned",
+        "--host-memory pinned --launch graph",
+        "--copy kernel",
+        "--copy fused",
     ):
         report = run(f"--class bulk --workload pipeline --duration 300ms {way}")
         print(f"{way:36} {1e3 / report['jobs_per_second']:6.2f} ms a job")
@@ -93,7 +104,9 @@ def example():
 def main():
     parts = [calibrate, resident, graphs, deadline, streams, pipeline, example]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["*"], help=", ".join(part.__name__ for part in parts))
+    parser.add_argument(
+        "parts", nargs="*", default=["*"], help=", ".join(part.__name__ for part in parts)
+    )
     patterns = parser.parse_args().parts
     failed = []
     with coordinator():

@@ -160,7 +160,9 @@ def show(name, alone, shared, rest):
 def show_against_the_better_baseline(rows, jobs):
     """ResNet alone drifts by a tenth or more, and a slow baseline would flatter every ratio."""
     _, later = serving_alone.__wrapped__("resnet", jobs)[None]
-    print(f"\nResNet alone again: p50 {later[0]:.1f} us, p99 {later[1]:.1f} us. With the lower p99:")
+    print(
+        f"\nResNet alone again: p50 {later[0]:.1f} us, p99 {later[1]:.1f} us. With the lower p99:"
+    )
     for name, earlier, shared, rest in rows:
         show(name, min(earlier, later, key=lambda times: times[1]), shared, rest)
 

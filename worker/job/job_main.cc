@@ -85,7 +85,7 @@ std::unique_ptr<Executor> MakeGpuExecutor(const cuda::PrimaryContext& context, c
     return std::make_unique<cuda::ResidentExecutor>(context, std::move(workloads[0]));
   if (spec.realtime() && spec.streams > 1)
     return std::make_unique<cuda::TeamExecutor>(context, std::move(workloads), spec.schedule.queue,
-                                                spec.wait);
+                                                spec.wait, spec.placement);
   const cuda::CudaExecutor::Options options{.queue = spec.schedule.queue,
                                             .low_latency = spec.realtime(),
                                             .lane = lane,

@@ -208,8 +208,8 @@ void JobLoop::Rest(const Schedule& schedule, int64_t now_ns) {
       executor_.Wake(now_ns);
     }
   }
-  if (patience_.wait == Wait::kBlock && in_flight() > 0) return executor_.Block();
   if (executor_.Tend(now_ns, quiet)) return;
+  if (patience_.wait == Wait::kBlock && in_flight() > 0) return executor_.Block();
   if (patience_.wait == Wait::kYield) sched_yield();
   if (in_flight() > 0) {
     const int64_t waited_ns = now_ns - queue_[ended_ % queue_.size()].submitted_ns;

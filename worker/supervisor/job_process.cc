@@ -135,9 +135,15 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
   folder.AddLost(channel_->records.TakeLost());
   const GateKeeper::Figures gated = gate_->TakeFigures();
   const uint64_t cpu_ns = TakeCpuNs();
+  const bool was_running = running_at_ns_ != 0;
+  const int64_t watched_ns = now_ns - running_at_ns_;
+  running_at_ns_ = !exit && phase() == abi::Phase::kRunning ? now_ns : 0;
   if (channel_->progress.counted.load() > 0) {
     folder.AddGated(gated.gated_ns, gated.expired_holds);
-    if (phase() == abi::Phase::kRunning) folder.AddSum(abi::kCpu, cpu_ns);
+    if (phase() == abi::Phase::kRunning && was_running) {
+      folder.AddSum(abi::kCpu, cpu_ns);
+      folder.AddSum(abi::kCpuWatched, watched_ns);
+    }
     for (size_t sum = 0; sum < abi::kSums; ++sum)
       folder.AddSum(sum, channel_->sums_ns[sum].exchange(0));
     folder.SetReference(channel_->reference_ns);

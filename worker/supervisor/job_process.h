@@ -71,6 +71,7 @@ class JobProcess {
   uint64_t jobs_ended_ = 0;
   int64_t progressed_ns_ = 0;
   int64_t cpu_ns_ = 0;
+  int64_t running_at_ns_ = 0;  // When that was read, if jobs were running then.
 };
 
 }  // namespace gpulane

@@ -56,6 +56,9 @@ absl::StatusOr<ExitStatus> Work(const Address& address, WorkerOptions& options) 
     if (!Variable("CUDA_VISIBLE_DEVICES").empty() && options.join.request().device().empty()) {
       Warn("CUDA_VISIBLE_DEVICES does not choose a worker's GPU; --device does");
     }
+  } else if (built_in && (options.job.launch != JobSpec::Launch::kStream ||
+                          options.job.streams > 1 || options.job.wait != Wait::kSpin)) {
+    Warn("--launch, --streams and --wait do nothing on the host device");
   }
   options.job.device_sms = welcome.device_sms();
   if (welcome.has_calibration()) {

@@ -98,8 +98,8 @@ void AddRunFlags(const Flags& flags, WorkerOptions& options) {
                   schedule.queue, CountParser(1, 256));
   flags.AddParsed("--grace", "TIME", "Terminate a job that takes longer to drain (default 10s)",
                   options.grace_ns, ParsePositiveTimeNs);
-  flags.AddParsed("--cpus", "LIST", "Pin the job's thread, as 2 or 4-7", options.job.placement.cpus,
-                  ParseUsableCpus);
+  flags.AddParsed("--cpus", "LIST", "Pin the job's threads, as 2 or 4-7",
+                  options.job.placement.cpus, ParseUsableCpus);
   flags.AddParsed("--sched", "CLASS", "normal (default), or fifo, which also locks memory",
                   options.job.placement.scheduling, ChoiceParser({"normal", "fifo"}));
   flags.AddParsed("--format", "FORMAT", "Of the summary: table (default) or json", options.json,
@@ -215,6 +215,9 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   RETURN_IF_ERROR(CompleteWorkload(flags, options));
   if (realtime) return CompleteRealtime(flags, options);
   if (!flags.Given("--queue")) options.job.schedule.queue = 2 * options.job.streams;
+  if (options.job.schedule.queue < options.job.streams)
+    return Invalid("that --queue would leave streams idle; make it at least {}",
+                   options.job.streams);
   return absl::OkStatus();
 }
 

@@ -91,6 +91,16 @@ absl::Status CheckLaunch(const JobSpec& job, bool realtime) {
   return absl::OkStatus();
 }
 
+// A thread that spins keeps the others of its worker from running.
+absl::Status CheckThreads(const JobSpec& job) {
+  if (job.placement.scheduling == Placement::Scheduling::kFifo && job.wait != Wait::kBlock)
+    return Invalid("with --sched fifo, the threads of --streams must not spin; add --wait block");
+  const uint32_t cpus = CPU_COUNT(&job.placement.cpus);
+  if (job.wait != Wait::kSpin || cpus == 0 || cpus > job.streams) return absl::OkStatus();
+  return Invalid("--streams {} spins on {} CPUs; give --cpus that many, or add --wait yield",
+                 job.streams, job.streams + 1);
+}
+
 void Describe(const JobSpec& job, v1::JobProfile& profile) {
   const WorkloadSpec& workload = job.workload;
   const bool engine_pipeline =
@@ -166,6 +176,7 @@ absl::Status CompleteWorkload(const Flags& flags, WorkerOptions& options) {
       return Invalid(
           "with --streams, realtime needs a workload that only computes; use small, with --copy-in "
           "and --copy-out");
+    RETURN_IF_ERROR(CheckThreads(job));
     if (!flags.Given("--copy-in")) workload.copy_in_bytes = kStreamCopyBytes;
     if (!flags.Given("--copy-out")) workload.copy_out_bytes = kStreamCopyBytes;
   }

@@ -129,7 +129,7 @@ class Job:
     def wait(self, by: Literal["spin", "yield", "sleep"] | None = None) -> Times:
         """Ends the job if need be, and waits until it has finished.
 
-        By default it sleeps between looks, but in a realtime or a lone program first spins for 20 ms.
+        By default it sleeps between looks, but first spins for 20 ms unless the program is bulk.
         """
         ways = ("spin", "yield", "sleep")
         if by is not None and by not in ways:

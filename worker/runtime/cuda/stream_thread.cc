@@ -14,7 +14,8 @@ constexpr int64_t kHealthCheckNs = 20 * kMillisecond;
 }  // namespace
 
 StreamThread::StreamThread(const PrimaryContext& context, Workload& workload,
-                           const abi::Settings& settings, uint32_t queue, Wait wait)
+                           const abi::Settings& settings, uint32_t queue, Wait wait,
+                           const Placement& placement)
     : workload_(workload),
       wait_(wait),
       stream_(MakeStream(settings.stream_priority)),
@@ -28,7 +29,7 @@ StreamThread::StreamThread(const PrimaryContext& context, Workload& workload,
                   .sms = context.device().Sms(),
                   .kernel_copy_bytes = settings.kernel_copy_bytes,
                   .priority = settings.stream_priority});
-  thread_ = std::thread(&StreamThread::Run, this, context.handle());
+  thread_ = std::thread(&StreamThread::Run, this, context.handle(), placement);
 }
 
 StreamThread::~StreamThread() {
@@ -52,9 +53,10 @@ bool StreamThread::HasFinished(uint64_t job) const {
 
 void StreamThread::AwaitFinished(uint64_t job) const { finished_.wait(static_cast<uint32_t>(job)); }
 
-void StreamThread::Run(CUcontext context) {
+void StreamThread::Run(CUcontext context, const Placement& placement) {
   try {
     GPULANE_CUDA(cuCtxSetCurrent, context);
+    Place(placement);
     for (uint64_t job = 0;; ++job) {
       AwaitJob(static_cast<uint32_t>(job));
       if (stopping_) return;

@@ -10,6 +10,7 @@
 #include "worker/runtime/cuda/resources.h"
 #include "worker/runtime/cuda/workload.h"
 #include "worker/runtime/executor.h"
+#include "worker/runtime/placement.h"
 
 namespace gpulane::cuda {
 
@@ -30,7 +31,7 @@ class StreamThread {
   // The context and the workload must outlive it. `queue` is the most jobs that will be
   // outstanding.
   StreamThread(const PrimaryContext& context, Workload& workload, const abi::Settings& settings,
-               uint32_t queue, Wait wait);
+               uint32_t queue, Wait wait, const Placement& placement);
   StreamThread(const StreamThread&) = delete;
   StreamThread& operator=(const StreamThread&) = delete;
   ~StreamThread();
@@ -48,7 +49,7 @@ class StreamThread {
   // 32 bits wide, which is what a futex waits on. They wrap.
   using Count = std::atomic<uint32_t>;
 
-  void Run(CUcontext context);
+  void Run(CUcontext context, const Placement& placement);
   void AwaitJob(uint32_t job) const;
   void DoJob(size_t slot);
 

@@ -16,7 +16,7 @@ uint32_t TeamExecutor::Apply(const abi::Settings& settings) {
   events_.emplace(context_.device(), clock_module_, GpuClock::Source::kEvents,
                   settings.stream_priority);
   for (const auto& workload : workloads_)
-    threads_.emplace_back(context_, *workload, settings, queue_, wait_);
+    threads_.emplace_back(context_, *workload, settings, queue_, wait_, placement_);
   return 1;
 }
 

@@ -16,11 +16,12 @@ class TeamExecutor : public Executor {
  public:
   // Each workload gets a thread. The context must outlive this object.
   TeamExecutor(const PrimaryContext& context, std::vector<std::unique_ptr<Workload>> workloads,
-               uint32_t queue, Wait wait)
+               uint32_t queue, Wait wait, const Placement& placement)
       : context_(context),
         workloads_(std::move(workloads)),
         queue_(queue),
         wait_(wait),
+        placement_(placement),
         parts_(workloads_.size()),
         activities_(3 * workloads_.size()) {}
 
@@ -43,6 +44,7 @@ class TeamExecutor : public Executor {
   const std::vector<std::unique_ptr<Workload>> workloads_;
   const uint32_t queue_;
   const Wait wait_;
+  const Placement placement_;
   const Module clock_module_ = GpuClock::LoadKernels();
 
   abi::Settings settings_ = {};

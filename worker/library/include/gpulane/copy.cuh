@@ -6,9 +6,11 @@
 namespace gpulane {
 inline namespace api_v1 {
 
-// Called by `threads` threads, numbered from 0: a whole kernel, or some warps of each block while the
-// others compute. Either pointer may be to mapped host memory. Both, and `bytes`, are multiples of 16.
-__device__ inline void CopyByThreads(void* to, const void* from, uint64_t bytes, uint64_t thread, uint64_t threads) {
+// Called by `threads` threads, numbered from 0: a whole kernel, or some warps of each block while
+// the others compute. Either pointer may be to mapped host memory. Both, and `bytes`, are multiples
+// of 16.
+__device__ inline void CopyByThreads(void* to, const void* from, uint64_t bytes, uint64_t thread,
+                                     uint64_t threads) {
   struct alignas(16) Chunk {
     uint32_t words[4];
   };
@@ -19,7 +21,8 @@ __device__ inline void CopyByThreads(void* to, const void* from, uint64_t bytes,
     Chunk chunks[kLoads];
 #pragma unroll
     for (uint64_t i = 0; i < kLoads; ++i) {
-      if (first + i * threads < count) chunks[i] = static_cast<const Chunk*>(from)[first + i * threads];
+      if (first + i * threads < count)
+        chunks[i] = static_cast<const Chunk*>(from)[first + i * threads];
     }
 #pragma unroll
     for (uint64_t i = 0; i < kLoads; ++i) {

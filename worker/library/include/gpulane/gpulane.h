@@ -67,8 +67,8 @@ gpulane_status gpulane_job_end(gpulane_job job);
 gpulane_status gpulane_job_query(gpulane_job job, gpulane_times* times);
 gpulane_status gpulane_job_wait(gpulane_job job, gpulane_times* times);
 
-/* What a thread does between looks. gpulane_job_wait sleeps, but in a realtime or a lone program
- * it first spins for 20 ms. */
+/* What a thread does between looks. gpulane_job_wait sleeps, but first spins for 20 ms unless the
+ * program is bulk. */
 typedef enum gpulane_wait { GPULANE_SPIN = 0, GPULANE_YIELD = 1, GPULANE_SLEEP = 2 } gpulane_wait;
 gpulane_status gpulane_job_wait_by(gpulane_job job, gpulane_wait wait, gpulane_times* times);
 
