@@ -10,3 +10,5 @@ gpulane_program(gpuctl
   SOURCES commands/calibrate.cc commands/changes.cc commands/doctor.cc commands/evaluate.cc
     commands/queries.cc main.cc
   LINKS gpulane_client)
+
+gpulane_compile_by_folder(gpulane_client gpuctl)

@@ -7,5 +7,7 @@ gpulane_library(gpulane_common
 target_include_directories(gpulane_common SYSTEM PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR})
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_DEFINITIONS GPULANE_VERSION="${PROJECT_VERSION}")
+gpulane_compile_by_folder(gpulane_common)
+set_source_files_properties(command_line.cc config_file.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 gpulane_library(gpulane_nvml SOURCES nvml.cc LINKS ${CMAKE_DL_LIBS})

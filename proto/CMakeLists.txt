@@ -24,6 +24,8 @@ endforeach()
 
 add_library(gpulane_grpc STATIC)
 target_link_libraries(gpulane_grpc PUBLIC gpulane_proto gRPC::grpc++)
+# Most of what is generated is never called, and optimising it would take long.
+target_compile_options(gpulane_grpc PRIVATE -O0)
 foreach(name session coordinator)
   gpulane_generate(gpulane_grpc grpc.pb ${CMAKE_CURRENT_SOURCE_DIR} gpulane/v1/${name})
 endforeach()

@@ -27,6 +27,13 @@ class Unit:
     source: Path
     flags: list[str]
 
+    def config(self) -> Path:
+        """The nearest one. A folder that is compiled as one unit goes by its first source."""
+        first = self.source
+        if first.parent.name == "Unity":
+            first = Path(first.read_text().split('"')[1])
+        return next(path for up in first.parents if (path := up / ".clang-tidy").exists())
+
     def fingerprint(self, settings: bytes) -> str:
         """Covers the flags and every header of ours, with comments since they can hold NOLINT."""
         flags = [flag for flag in self.flags if flag.startswith(("-I", "-D", "-std", "-isystem"))]
@@ -44,7 +51,9 @@ def units(build: Path) -> list[Unit]:
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if source.suffix == ".cc" and not source.is_relative_to(build):
+        if source.parent.name == "Unity" or (
+            source.suffix == ".cc" and not source.is_relative_to(build)
+        ):
             words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
             found[source] = Unit(source, words[1 : words.index("-o")])
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cu"])
@@ -61,7 +70,8 @@ def main(build: Path, cache: Path) -> int:
     def passes(unit: Unit) -> bool:
         mark = cache / unit.fingerprint(settings)
         if not mark.exists():
-            command = [TIDY, "--quiet", str(unit.source), "--", *unit.flags]
+            command = [TIDY, "--quiet", f"--config-file={unit.config()}", str(unit.source)]
+            command += ["--", *unit.flags]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)

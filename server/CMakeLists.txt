@@ -10,3 +10,5 @@ gpulane_library(gpulane_server
 gpulane_program(gpucoordinator
   SOURCES main.cc options.cc rpc/listener.cc rpc/rpc_server.cc rpc/services.cc
   LINKS gpulane_server gpulane_grpc gpulane_health_proto gRPC::grpc++_reflection)
+
+gpulane_compile_by_folder(gpulane_server gpucoordinator)

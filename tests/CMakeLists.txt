@@ -61,3 +61,5 @@ if(GPULANE_HAS_CUDA)
   add_subdirectory(programs)
   add_subdirectory(gpu)
 endif()
+
+gpulane_compile_by_folder(unit_tests e2e_tests)

@@ -57,6 +57,7 @@ gpulane_library(gpulane_supervisor
     supervisor/outbox.cc supervisor/record_folder.cc supervisor/supervisor.cc
     supervisor/workload_options.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
+gpulane_compile_by_folder(gpulane_supervisor)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)
 if(GPULANE_HAS_CUDA)
   add_dependencies(gpuworker gpulane gpulane-preload)

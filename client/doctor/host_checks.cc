@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMebibyte = 1 << 20;
+constexpr uint64_t kMiB = 1 << 20;
 
 std::string FirstLine(const fs::path& path) {
   std::string line;
@@ -62,13 +62,13 @@ bool CheckMpsPrograms(const Findings& found) {
 }
 
 bool CheckDirectories(const Findings& found, const fs::path& runtime, const fs::path& state) {
-  bool usable = CheckDirectory(found, runtime, "GPULANE_RUNTIME_DIR", kMebibyte);
+  bool usable = CheckDirectory(found, runtime, "GPULANE_RUNTIME_DIR", kMiB);
   if ((runtime / MpsDirectoryName("GPU-12345678")).string().size() > kLongestPipePath) {
     found.Failure(runtime.string() + " is too long a path for MPS's sockets",
                   "set GPULANE_RUNTIME_DIR to a shorter one");
     usable = false;
   }
-  return CheckDirectory(found, state, "--state-dir", 256 * kMebibyte) && usable;
+  return CheckDirectory(found, state, "--state-dir", 256 * kMiB) && usable;
 }
 
 // Under MPS, clients' pinned host memory comes out of it.
@@ -87,9 +87,9 @@ void CheckSharedMemory(const Findings& found, const fs::path& directory) {
   const uint64_t free_bytes = system.f_bavail * system.f_bsize;
   const std::string text =
       fmt::format("{} has {} free", directory.string(), FormatBytes(free_bytes));
-  if (free_bytes >= 1024 * kMebibyte) return found.Ok(text);
+  if (free_bytes >= 1024 * kMiB) return found.Ok(text);
   const std::string small = text + ", which limits MPS clients' pinned memory";
-  free_bytes < 16 * kMebibyte ? found.Failure(small, remedy) : found.Warning(small, remedy);
+  free_bytes < 16 * kMiB ? found.Failure(small, remedy) : found.Warning(small, remedy);
 }
 
 void CheckGovernor(const Findings& found, const fs::path& sys) {

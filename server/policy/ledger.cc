@@ -11,7 +11,6 @@
 namespace gpulane {
 namespace {
 
-constexpr uint64_t kMebibyte = 1 << 20;
 // Absorbs the rounding of a percentage that means a whole number of SMs.
 constexpr double kSlack = 1e-9;
 
@@ -39,7 +38,6 @@ absl::StatusOr<uint64_t> ReadMemory(const Capacity& capacity, const std::string&
     return Refused("--memory {} is more than the device's {}; the most is {}M", text,
                    FormatBytes(capacity.memory_bytes), capacity.memory_bytes / kMebibyte);
   }
-  // MPS takes whole MiB.
   return std::max(*bytes / kMebibyte, uint64_t{1}) * kMebibyte;
 }
 

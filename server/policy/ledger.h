@@ -17,6 +17,9 @@ namespace gpulane {
 // The step of the pools that can run large thread block clusters, which users' programs may need.
 inline constexpr uint32_t kClusterStep = 8;
 
+// MPS takes memory limits in whole ones.
+inline constexpr uint64_t kMebibyte = 1 << 20;
+
 struct Capacity {
   // The host device counts as 100.
   uint32_t sms = 0;

@@ -10,8 +10,6 @@
 namespace gpulane {
 namespace {
 
-constexpr uint64_t kMebibyte = 1 << 20;
-
 uint32_t DivideUp(uint64_t dividend, uint64_t divisor) {
   return (dividend + divisor - 1) / divisor;
 }

@@ -7,7 +7,7 @@
 namespace gpulane {
 namespace {
 
-constexpr size_t kMostMembers = 256;
+constexpr size_t kLargestFamily = 256;
 constexpr int kMostGenerations = 64;
 constexpr int64_t kListingDelayNs = 5 * kSecond;
 
@@ -16,7 +16,7 @@ constexpr int64_t kListingDelayNs = 5 * kSecond;
 bool Family::Adopt(pid_t pid, const std::vector<pid_t>& heads, int64_t now_ns) {
   if (members_.contains(pid)) return true;
   absl::StatusOr<Process> process = Process::Open(pid);
-  if (!process.ok() || members_.size() >= kMostMembers) return false;
+  if (!process.ok() || members_.size() >= kLargestFamily) return false;
   pid_t ancestor = pid;
   for (int generation = 0; generation < kMostGenerations; ++generation) {
     if (std::ranges::count(heads, ancestor) > 0 || members_.contains(ancestor)) {

@@ -14,7 +14,7 @@ namespace gpulane {
 namespace {
 
 // A member's ring holds this long of a program's shortest bursts several times over.
-constexpr int64_t kTickNs = 10 * kMillisecond;
+constexpr int64_t kCommandTickNs = 10 * kMillisecond;
 
 bool HasDriverLoaded(pid_t pid) {
   std::ifstream maps(fmt::format("/proc/{}/maps", pid));
@@ -69,7 +69,8 @@ v1::WorkerReport CommandSupervisor::Run() {
     if (abandoned_ || (!running && (ending_ || (command_ && !Restart())))) break;
     command_ ? Steer(orders) : StartIfCleared(orders);
     Publish(/*ended=*/false);
-    WaitReadable({signals_.fd(), link_.news().fd(), command_ ? command_->fd() : -1}, kTickNs);
+    WaitReadable({signals_.fd(), link_.news().fd(), command_ ? command_->fd() : -1},
+                 kCommandTickNs);
   }
   if (!abandoned_) gate_.JobEnded();
   Publish(/*ended=*/true);
