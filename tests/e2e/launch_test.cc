@@ -109,7 +109,7 @@ TEST_F(LaunchTest, APipelineIsRightByEveryPathAndOnlyTheEngineWaitsForOthersCopi
     RunJobs(pipeline + way);
   StartWorker("engine", pipeline);
   StartWorker("kernel", pipeline + "--copy kernel");
-  StartWorker("camera", realtime_ + "--copy-in 4K --copy engine --wait block");
+  StartWorker("camera", realtime_ + "--copy-in 4K --copy engine --wait block --gate on");
   Settled(3);
   EXPECT_TRUE(StatusOf("engine").granted().gate_copies());
   EXPECT_FALSE(StatusOf("kernel").granted().gate_copies());
