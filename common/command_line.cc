@@ -19,6 +19,12 @@ void SetExamples(CLI::App& app, const std::string& examples) {
   app.footer(examples.empty() ? "" : "Examples:\n" + examples);
 }
 
+// A path that a config file gives.
+std::string PathFrom(const std::filesystem::path& config, const std::string& path) {
+  if (path.starts_with("~/")) return Variable("HOME") + path.substr(1);
+  return config.parent_path() / path;
+}
+
 // Labels each flag with its value's name alone.
 class HelpFormatter : public CLI::Formatter {
  public:
@@ -161,9 +167,7 @@ absl::Status CommandLine::ReadConfig() {
       text = *choice % 2 == 1 ? "true" : "false";
     } else if (!text.empty() &&
                (option->get_type_name() == "FILE" || option->get_type_name() == "DIR")) {
-      text = text.starts_with("~/")
-                 ? Variable("HOME") + text.substr(1)
-                 : (std::filesystem::path(*config_).parent_path() / text).string();
+      text = PathFrom(*config_, text);
     }
     try {
       option->add_result(text)->run_callback();

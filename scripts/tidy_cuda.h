@@ -10,6 +10,7 @@
 #include <__clang_cuda_builtin_vars.h>
 
 #include <cstddef>
+#include <cstdlib>
 
 __device__ void __threadfence();
 __device__ void __threadfence_system();

@@ -58,8 +58,8 @@ v1::Thresholds ThresholdsOf(const v1::Calibration& calibration) {
   for (auto& [bytes, us] : transfers_us) {
     if (bytes <= kLeastKernelCopyBytes) continue;
     // What even the smallest costs is the wait for its end, which a job pays once in any case.
-    const auto added_us = [&, &us = us](const std::string& way) {
-      return us[way] - transfers_us.begin()->second[way];
+    const auto added_us = [&, &own = us](const std::string& way) {
+      return own[way] - transfers_us.begin()->second[way];
     };
     const auto keeps_up = [&](const std::string& direction) {
       return added_us("mapped " + direction) <= 1.1 * added_us("pinned " + direction);

@@ -164,6 +164,13 @@ void ReportBook::StoreNowAndThen(const std::stop_token& stop) {
   }
 }
 
+void ReportBook::NoteArchiveHealth() {
+  const std::string problem = archive_.problem();
+  if (std::exchange(last_problem_, problem) == problem) return;
+  problem.empty() ? journal_.Recovered("", "history is being stored again")
+                  : journal_.Fault("", problem);
+}
+
 void ReportBook::Store() {
   const std::scoped_lock store_lock(store_mutex_);
   const bool fresh = archive_.TakeFreshness();
@@ -190,11 +197,7 @@ void ReportBook::Store() {
   const std::vector<DatedEvent> events = journal_.Unstored();
   const bool stored = (pages.empty() && events.empty()) || archive_.Write(pages, events, now_ns);
   if (stored) journal_.MarkStored(events.size());
-  if (const std::string problem = archive_.problem();
-      std::exchange(last_problem_, problem) != problem) {
-    problem.empty() ? journal_.Recovered("", "history is being stored again")
-                    : journal_.Fault("", problem);
-  }
+  NoteArchiveHealth();
 
   lock.lock();
   for (Entry& entry : entries_) {

@@ -58,6 +58,7 @@ class ReportBook {
   void Store();
   // At the start, and whenever the file is another or has become usable.
   void TakeInArchive();
+  void NoteArchiveHealth();
   void StoreNowAndThen(const std::stop_token& stop);
   void End(Entry& entry);
   absl::StatusOr<int64_t> From(const std::string& since) const;

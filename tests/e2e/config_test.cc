@@ -23,12 +23,12 @@ TEST_F(ConfigTest, AFileAsPeopleSaveItReadsAsTheFlagsDo) {
       "policy = \"pool\"\nheadroom = \"12.5%\"\ngate-lease = \"500ms\"\ndevice = [0, 1]\n";
   std::string utf16 = "\xff\xfe";
   for (const char letter : clean) utf16 += {letter, '\0'};
-  for (const std::string& content :
-       std::vector<std::string>{clean, "\xef\xbb\xbf" + clean, utf16,
-                                "# Ours\r\nPolicy = \"POOL\"\r\n\r\nHEADROOM = '12,5 "
-                                "%'\r\ngate_lease = \"500000 µs\"\r\ndevice = \"0,1\"",
-                                "policy=pool # why\rheadroom = 12.5\r\t--gate-lease = 0.5 "
-                                "s\rdevice = 0,1\rmultiuser = No\r"}) {
+  const std::string windows =
+      "# Ours\r\nPolicy = \"POOL\"\r\n\r\nHEADROOM = '12,5 %'\r\ngate_lease = \"500000 "
+      "µs\"\r\ndevice = \"0,1\"";
+  const std::string bare =
+      "policy=pool # why\rheadroom = 12.5\r\t--gate-lease = 0.5 s\rdevice = 0,1\rmultiuser = No\r";
+  for (const std::string& content : {clean, "\xef\xbb\xbf" + clean, utf16, windows, bare}) {
     const Output output = Check(content);
     EXPECT_EQ(output.out, expected) << content << output.err;
   }

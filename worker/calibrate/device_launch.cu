@@ -21,9 +21,11 @@ __global__ void Child(Arguments<kBytes> /*arguments*/) {}
 
 // The child's grid follows from a count that only the GPU has at hand.
 template <uint32_t kBytes>
-__global__ void Parent(uint32_t threads) {
+__global__ void Parent([[maybe_unused]] uint32_t threads) {
+#ifdef __NVCC__  // The linter knows no launch from a kernel.
   Child<kBytes><<<(items + threads - 1) / threads, threads, 0, cudaStreamFireAndForget>>>(
       Arguments<kBytes>());
+#endif
   if (cudaGetLastError() != cudaSuccess) ++failures;
 }
 

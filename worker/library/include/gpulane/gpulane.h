@@ -42,7 +42,7 @@ int64_t gpulane_now_ns(void);
 gpulane_status gpulane_announce(int64_t due_ns);
 
 /* In place of a stream, for a job that the calling thread does on the CPU. */
-#define GPULANE_HOST ((void*)(intptr_t)-1)
+#define GPULANE_HOST ((void*)(intptr_t)-1) /* NOLINT(performance-no-int-to-ptr) */
 
 /* A job's times are kept until this many more have begun, and it must have finished by then. */
 #define GPULANE_MAX_JOBS 256

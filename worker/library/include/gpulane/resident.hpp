@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #ifdef __CUDACC__
 #define GPULANE_HOST_DEVICE __host__ __device__
@@ -83,7 +84,7 @@ template <typename Kernel>
 class Bell {
  public:
   Bell(Mailbox& mailbox, uint32_t blocks, Kernel kernel)
-      : mailbox_(mailbox), blocks_(blocks), kernel_(kernel) {
+      : mailbox_(mailbox), blocks_(blocks), kernel_(std::move(kernel)) {
     mailbox_ = {};
   }
 
