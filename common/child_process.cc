@@ -32,6 +32,8 @@ int Spawn(const Launch& launch, pid_t& pid) {
       posix_spawn_file_actions_adddup2(&actions, sources.back().get(), fd);
     }
   }
+  if (!launch.directory.empty())
+    posix_spawn_file_actions_addchdir_np(&actions, launch.directory.c_str());
   posix_spawn_file_actions_addclosefrom_np(&actions, last + 1);
 
   posix_spawnattr_t attributes;

@@ -17,6 +17,7 @@ struct Launch {
   // The child's descriptors, and ours to copy them from. It inherits no other, and any standard
   // stream not named here is /dev/null.
   std::map<int, int> descriptors;
+  std::string directory;  // Empty for ours.
 };
 
 // A launch's arguments and environment, as exec takes them.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
+constexpr int kUnmet = 3;
 
 void SetExamples(CLI::App& app, const std::string& examples) {
   app.footer(examples.empty() ? "" : "Examples:\n" + examples);
@@ -50,7 +51,7 @@ void Flags::Add(const std::string& name, const std::string& value_name, const st
   CLI::Option* option = app_->add_option(name, read_all, help)->type_name(value_name);
   if (name.starts_with('-')) {
     option->group(group_)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  } else {
+  } else if (!value_name.starts_with('[')) {
     option->required();
   }
 }
@@ -151,7 +152,7 @@ absl::Status CommandLine::ReadConfig() {
     if (!action && !option->get_group().empty()) names.push_back(name);
   }
   ASSIGN_OR_RETURN(const std::vector<Setting> settings, ReadConfigFile(*config_));
-  for (const auto& [name, value, line] : settings) {
+  for (const auto& [name, value, line, items] : settings) {
     const std::string place = fmt::format("{}, line {}", Printable(*config_), line);
     if (std::ranges::count(names, name) == 0) {
       return Invalid("{}: there is no setting \"{}\"; the nearest is \"{}\"", place,
@@ -161,10 +162,9 @@ absl::Status CommandLine::ReadConfig() {
     if (option->count() > 0) continue;
     std::string text = value;
     if (option->get_expected_min() == 0) {
-      const absl::StatusOr<size_t> choice =
-          ParseChoice(value, {"false", "true", "no", "yes", "off", "on", "0", "1"});
-      if (!choice.ok()) return Invalid("{}: {} must be true or false", place, name);
-      text = *choice % 2 == 1 ? "true" : "false";
+      const absl::StatusOr<bool> on = ParseSwitch(value);
+      if (!on.ok()) return Invalid("{}: {} {}", place, name, Message(on.status()));
+      text = *on ? "true" : "false";
     } else if (!text.empty() &&
                (option->get_type_name() == "FILE" || option->get_type_name() == "DIR")) {
       text = PathFrom(*config_, text);
@@ -181,6 +181,7 @@ absl::Status CommandLine::ReadConfig() {
 int CommandLine::Finish(const absl::Status& status) const {
   if (status.ok()) return 0;
   std::fputs(fmt::format("{}: {}\n", app_->get_name(), Message(status)).c_str(), stderr);
+  if (absl::IsOutOfRange(status)) return kUnmet;
   return absl::IsInvalidArgument(status) ? kWrongUsage : kFailed;
 }
 

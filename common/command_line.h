@@ -23,7 +23,8 @@ class Flags {
  public:
   using Reader = std::function<absl::Status(const std::string&)>;
 
-  // `name` is "--flag", or a word for a required positional argument. A flag that is repeated is
+  // `name` is "--flag", or a word for a positional argument, which is required unless `value_name`
+  // is in brackets. A flag that is repeated is
   // read once for each value, so the last wins unless the reader collects them.
   void Add(const std::string& name, const std::string& value_name, const std::string& help,
            Reader read) const;
@@ -72,7 +73,7 @@ class CommandLine : public Flags {
 
   // Returns the exit status if the program has nothing more to do.
   std::optional<int> Parse(int argc, char** argv);
-  // Prints the error, if it is one. Returns 0 (done), 1 (failed) or 2 (wrong usage).
+  // Prints the error, if it is one. Returns 0 (done), 1 (failed), 2 (wrong usage) or 3 (unmet).
   int Finish(const absl::Status& status) const;
 
   // Adds --config, a TOML file with the other flags' names. A flag that is given wins over it.

@@ -1,7 +1,5 @@
 #include "common/config_file.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <numeric>
 #include <sstream>
@@ -17,28 +15,13 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "common/units.h"
 
 namespace gpulane {
 namespace {
 
-constexpr size_t kMostBytes = 64 << 10;
 // This also bounds the nesting of dotted names.
 constexpr size_t kLongestLine = 1024;
-
-// Windows' editors call UTF-16 "Unicode". The parser itself skips UTF-8's mark.
-std::string AsUtf8(std::string_view bytes) {
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return std::string(bytes);
-  std::string text(2 * bytes.size(), '\0');
-  char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return std::string(bytes);
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  return in_left == 0 ? text.substr(0, text.size() - out_left) : std::string(bytes);
-}
 
 // Puts quotes around a value that is written as on a command line.
 std::string Quoted(const std::string& line) {
@@ -49,34 +32,68 @@ std::string Quoted(const std::string& line) {
   return fmt::format("{} = '{}'", line.substr(0, equals), value);
 }
 
-absl::StatusOr<std::string> TextOf(const toml::node& node, bool in_list = false) {
+absl::Status AtLine(size_t line, const std::string& what) {
+  return Invalid("line {}: {}", line, Printable(what));
+}
+
+std::string NameOf(const toml::key& key) {
+  std::string name = Fold(key.str());
+  std::ranges::replace(name, '_', '-');
+  return name.erase(0, name.find_first_not_of('-'));
+}
+
+absl::StatusOr<std::string> TextOf(const toml::node& node, size_t line) {
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* number = node.as_integer()) return std::to_string(number->get());
   if (const auto* number = node.as_floating_point()) return fmt::format("{}", number->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
-  if (node.is_table()) return Invalid("there are no sections or dotted names; write name = value");
-  if (!node.is_array() || in_list)
-    return Invalid("a value is text, a number, true or false, or a list of those");
-  std::vector<std::string> items;
-  for (const toml::node& item : *node.as_array()) {
-    ASSIGN_OR_RETURN(items.emplace_back(), TextOf(item, /*in_list=*/true));
+  return AtLine(line, "a value is text, a number, true or false, or a list of those");
+}
+
+absl::Status AddSetting(const std::string& prefix, const toml::key& key, const toml::node& node,
+                        Section& section) {
+  Setting setting{.name = prefix + NameOf(key), .line = key.source().begin.line};
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [inner, value] : *table)
+      RETURN_IF_ERROR(AddSetting(setting.name + ".", inner, value, section));
+    return absl::OkStatus();
   }
-  return Join(items, ",");
+  if (const toml::array* list = node.as_array()) {
+    std::vector<std::string> items;
+    for (const toml::node& item : *list) {
+      ASSIGN_OR_RETURN(items.emplace_back(), TextOf(item, setting.line));
+    }
+    setting.value = Join(items, ",");
+    setting.items = std::move(items);
+  } else {
+    ASSIGN_OR_RETURN(setting.value, TextOf(node, setting.line));
+  }
+  section.settings.push_back(std::move(setting));
+  return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::filesystem::path& path) {
-  const absl::StatusOr<std::string> bytes = ReadFile(path, kMostBytes);
-  if (!bytes.ok()) return Invalid("--config: {}", Printable(Message(bytes.status())));
-  return ParseConfig(*bytes, Printable(path.string()));
+absl::Status AddSection(const toml::key& key, const toml::table& table,
+                        std::vector<Section>& sections) {
+  sections.push_back(
+      {.name = NameOf(key), .line = std::max(key.source().begin.line, table.source().begin.line)});
+  if (sections.back().name.empty()) return AtLine(sections.back().line, "a section needs a name");
+  for (const auto& [inner, value] : table)
+    RETURN_IF_ERROR(AddSetting("", inner, value, sections.back()));
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Setting>> ParseConfig(std::string_view bytes,
-                                                 const std::string& file_name) {
-  const auto at = [&](size_t line, const std::string& what) {
-    return Invalid("{}, line {}: {}", file_name, line, Printable(what));
-  };
+absl::Status PutInOrder(std::vector<Setting>& settings) {
+  std::ranges::sort(settings, {}, &Setting::line);
+  for (const Setting& setting : settings) {
+    const Setting& first = *std::ranges::find(settings, setting.name, &Setting::name);
+    if (&first != &setting)
+      return AtLine(setting.line, fmt::format("{} is set on line {} already; keep one",
+                                              setting.name, first.line));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<toml::table> ParseToml(std::string_view bytes) {
   std::string text = AsUtf8(bytes);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
@@ -85,35 +102,63 @@ absl::StatusOr<std::vector<Setting>> ParseConfig(std::string_view bytes,
   for (std::string line; std::getline(lines, line);) {
     ++number;
     if (line.size() > kLongestLine)
-      return at(number, fmt::format("it is longer than {} bytes", kLongestLine));
+      return AtLine(number, fmt::format("it is longer than {} bytes", kLongestLine));
     text += Quoted(Trim(line)) + "\n";
   }
-
-  toml::table table;
   try {
-    table = toml::parse(text);
+    return toml::parse(text);
   } catch (const toml::parse_error& error) {
-    return at(error.source().begin.line,
-              fmt::format("{}; write name = \"value\", and save as UTF-8", error.description()));
+    return AtLine(
+        error.source().begin.line,
+        fmt::format("{}; write name = \"value\", and save as UTF-8", error.description()));
   }
-  std::vector<Setting> settings;
-  for (const auto& [key, node] : table) {
-    Setting& setting =
-        settings.emplace_back(Setting{.name = Fold(key.str()), .line = key.source().begin.line});
-    std::ranges::replace(setting.name, '_', '-');
-    setting.name.erase(0, setting.name.find_first_not_of('-'));
-    const absl::StatusOr<std::string> value = TextOf(node);
-    if (!value.ok()) return at(setting.line, Message(value.status()));
-    setting.value = *value;
+}
+
+absl::StatusOr<std::vector<Section>> SectionsOf(std::string_view bytes) {
+  ASSIGN_OR_RETURN(const toml::table top, ParseToml(bytes));
+  std::vector<Section> sections(1);
+  for (const auto& [key, node] : top) {
+    if (node.is_array_of_tables()) {
+      for (const toml::node& item : *node.as_array())
+        RETURN_IF_ERROR(AddSection(key, *item.as_table(), sections));
+    } else {
+      RETURN_IF_ERROR(node.is_table() ? AddSection(key, *node.as_table(), sections)
+                                      : AddSetting("", key, node, sections[0]));
+    }
   }
-  std::ranges::sort(settings, {}, &Setting::line);
-  for (const Setting& setting : settings) {
-    const Setting& first = *std::ranges::find(settings, setting.name, &Setting::name);
-    if (&first != &setting)
-      return at(setting.line,
-                fmt::format("{} is set on line {} already; keep one", setting.name, first.line));
-  }
-  return settings;
+  std::ranges::stable_sort(sections, {}, &Section::line);
+  for (Section& section : sections) RETURN_IF_ERROR(PutInOrder(section.settings));
+  return sections;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::filesystem::path& path) {
+  const absl::StatusOr<std::string> bytes = ReadFile(path, kMostConfigBytes);
+  if (!bytes.ok()) return Invalid("--config: {}", Printable(Message(bytes.status())));
+  return ParseConfig(*bytes, Printable(path.string()));
+}
+
+absl::StatusOr<std::vector<Setting>> ParseConfig(std::string_view bytes,
+                                                 const std::string& file_name) {
+  ASSIGN_OR_RETURN(std::vector<Section> sections, ParseSections(bytes, file_name));
+  if (sections.size() == 1) return std::move(sections[0].settings);
+  return Invalid("{}, line {}: there are no sections or dotted names; write name = value",
+                 file_name, sections[1].line);
+}
+
+absl::StatusOr<std::vector<Section>> ParseSections(std::string_view bytes,
+                                                   const std::string& file_name) {
+  absl::StatusOr<std::vector<Section>> sections = SectionsOf(bytes);
+  if (!sections.ok()) return Invalid("{}, {}", file_name, Message(sections.status()));
+  return sections;
+}
+
+absl::StatusOr<bool> ParseSwitch(std::string_view text) {
+  const absl::StatusOr<size_t> choice =
+      ParseChoice(text, {"false", "true", "no", "yes", "off", "on", "0", "1"});
+  if (!choice.ok()) return Invalid("must be true or false");
+  return *choice % 2 == 1;
 }
 
 std::string Nearest(std::string_view name, const std::vector<std::string>& names) {

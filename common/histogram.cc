@@ -16,13 +16,13 @@ uint32_t IndexOf(uint64_t ns) {
   return (static_cast<uint32_t>(shift) << kPrecisionBits) + static_cast<uint32_t>(ns >> shift);
 }
 
-uint64_t MiddleOf(uint32_t index) {
+}  // namespace
+
+uint64_t Histogram::MiddleOf(uint32_t index) {
   const uint32_t shift = std::max(index >> kPrecisionBits, 1U) - 1;
   const uint64_t lowest = uint64_t{index - (shift << kPrecisionBits)} << shift;
   return lowest + (uint64_t{1} << shift) / 2;
 }
-
-}  // namespace
 
 std::optional<Histogram> Histogram::FromBuckets(std::vector<Bucket> buckets, uint64_t max_ns) {
   Histogram histogram;

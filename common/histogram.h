@@ -30,6 +30,9 @@ class Histogram {
   // samples for even one to lie above it.
   std::optional<uint64_t> QuantileNs(int per_mille) const;
 
+  // The time that a bucket stands for.
+  static uint64_t MiddleOf(uint32_t index);
+
   uint64_t count() const { return count_; }
   uint64_t max_ns() const { return max_ns_; }
   std::span<const Bucket> buckets() const { return buckets_; }

@@ -10,36 +10,6 @@ namespace {
 
 double Microseconds(uint64_t ns) { return static_cast<double>(ns) / 1e3; }
 
-void ToProto(const Histogram& histogram, v1::Histogram& proto) {
-  for (const Histogram::Bucket& bucket : histogram.buckets()) {
-    proto.add_buckets(bucket.index);
-    proto.add_counts(bucket.count);
-  }
-  proto.set_max_ns(histogram.max_ns());
-}
-
-absl::StatusOr<Histogram> FromProto(const v1::Histogram& proto) {
-  std::optional<Histogram> histogram;
-  if (proto.buckets_size() == proto.counts_size()) {
-    std::vector<Histogram::Bucket> buckets;
-    buckets.reserve(proto.buckets_size());
-    for (int i = 0; i < proto.buckets_size(); ++i) {
-      buckets.push_back({proto.buckets(i), proto.counts(i)});
-    }
-    histogram = Histogram::FromBuckets(std::move(buckets), proto.max_ns());
-  }
-  if (!histogram) return Invalid("a histogram is malformed; see gpulane.v1.Histogram");
-  return *std::move(histogram);
-}
-
-void Summarize(const Histogram& histogram, v1::Distribution& distribution) {
-  distribution.set_count(histogram.count());
-  if (const auto ns = histogram.QuantileNs(500)) distribution.set_p50_us(Microseconds(*ns));
-  if (const auto ns = histogram.QuantileNs(990)) distribution.set_p99_us(Microseconds(*ns));
-  if (const auto ns = histogram.QuantileNs(999)) distribution.set_p999_us(Microseconds(*ns));
-  if (histogram.count() > 0) distribution.set_max_us(Microseconds(histogram.max_ns()));
-}
-
 // Each of these serves a whole worker and one of its streams.
 template <typename Times>
 void MergeTimes(Times& times, const Times& other) {
@@ -74,7 +44,74 @@ double Ratio(uint64_t part, uint64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
+int64_t LatencyNs(const abi::JobRecord& job) { return job.observed_ns - job.due_ns; }
+
 }  // namespace
+
+void ToProto(const Histogram& histogram, v1::Histogram& proto) {
+  for (const Histogram::Bucket& bucket : histogram.buckets()) {
+    proto.add_buckets(bucket.index);
+    proto.add_counts(bucket.count);
+  }
+  proto.set_max_ns(histogram.max_ns());
+}
+
+absl::StatusOr<Histogram> FromProto(const v1::Histogram& proto) {
+  std::optional<Histogram> histogram;
+  if (proto.buckets_size() == proto.counts_size()) {
+    std::vector<Histogram::Bucket> buckets;
+    buckets.reserve(proto.buckets_size());
+    for (int i = 0; i < proto.buckets_size(); ++i) {
+      buckets.push_back({proto.buckets(i), proto.counts(i)});
+    }
+    histogram = Histogram::FromBuckets(std::move(buckets), proto.max_ns());
+  }
+  if (!histogram) return Invalid("a histogram is malformed; see gpulane.v1.Histogram");
+  return *std::move(histogram);
+}
+
+void Summarize(const Histogram& histogram, v1::Distribution& distribution) {
+  distribution.set_count(histogram.count());
+  if (const auto ns = histogram.QuantileNs(500)) distribution.set_p50_us(Microseconds(*ns));
+  if (const auto ns = histogram.QuantileNs(990)) distribution.set_p99_us(Microseconds(*ns));
+  if (const auto ns = histogram.QuantileNs(999)) distribution.set_p999_us(Microseconds(*ns));
+  if (histogram.count() > 0) distribution.set_max_us(Microseconds(histogram.max_ns()));
+}
+
+bool InOrder(const abi::JobRecord& job) {
+  return 0 <= job.due_ns && job.due_ns <= job.submitted_ns && job.submitted_ns <= job.started_ns &&
+         job.started_ns <= job.finished_ns && job.finished_ns <= job.observed_ns &&
+         job.clock_error_ns >= 0;
+}
+
+void ToProto(const abi::JobRecord& job, v1::JobTimes& times) {
+  times.set_due_ns(job.due_ns);
+  times.set_submitted_ns(job.submitted_ns);
+  times.set_started_ns(job.started_ns);
+  times.set_finished_ns(job.finished_ns);
+  times.set_observed_ns(job.observed_ns);
+  times.set_stream(std::min(job.flags >> abi::JobRecord::kStreamShift, abi::kMostStreams));
+  times.set_part((job.flags & abi::JobRecord::kPart) != 0);
+  times.set_burst((job.flags & abi::JobRecord::kBurst) != 0);
+}
+
+void Explain(const v1::JobTimes& times, v1::SlowJob& slow) {
+  slow.set_latency_us(Microseconds(times.observed_ns() - times.due_ns()));
+  slow.set_host_late_us(Microseconds(times.submitted_ns() - times.due_ns()));
+  slow.set_waiting_us(Microseconds(times.started_ns() - times.submitted_ns()));
+  slow.set_running_us(Microseconds(times.finished_ns() - times.started_ns()));
+  slow.set_observing_us(Microseconds(times.observed_ns() - times.finished_ns()));
+  const std::array parts = {slow.host_late_us(), slow.waiting_us(), slow.running_us(),
+                            slow.observing_us()};
+  slow.set_cause(
+      static_cast<v1::SlowJob::Cause>(std::ranges::max_element(parts) - parts.begin() + 1));
+}
+
+void JobStats::NoteIfSlow(const abi::JobRecord& job) {
+  if (slowest.size() == kMostSlow && LatencyNs(job) <= LatencyNs(slowest.back())) return;
+  slowest.insert(std::ranges::upper_bound(slowest, LatencyNs(job), std::greater(), LatencyNs), job);
+  if (slowest.size() > kMostSlow) slowest.pop_back();
+}
 
 void JobStats::Merge(const JobStats& other) {
   span_ns += other.span_ns;
@@ -91,6 +128,7 @@ void JobStats::Merge(const JobStats& other) {
   for (size_t i = 0; i < sums_ns.size(); ++i) sums_ns[i] += other.sums_ns[i];
   reference_ns = std::max(reference_ns, other.reference_ns);
   MergeTimes(*this, other);
+  for (const abi::JobRecord& job : other.slowest) NoteIfSlow(job);
   streams.resize(std::max(streams.size(), other.streams.size()));
   for (size_t i = 0; i < other.streams.size(); ++i) MergeTimes(streams[i], other.streams[i]);
 }
@@ -147,6 +185,7 @@ void ToInterval(const JobStats& stats, v1::Interval& interval) {
   interval.mutable_sums_ns()->Add(stats.sums_ns.begin(), stats.sums_ns.end());
   interval.set_reference_ns(stats.reference_ns);
   TimesToProto(stats, interval);
+  for (const abi::JobRecord& job : stats.slowest) ToProto(job, *interval.add_slowest());
   for (const JobStats::Stream& stream : stats.streams)
     TimesToProto(stream, *interval.add_streams());
 }
@@ -169,6 +208,15 @@ absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
   std::copy_n(interval.sums_ns().begin(), std::min<size_t>(interval.sums_ns_size(), abi::kSums),
               stats.sums_ns.begin());
   RETURN_IF_ERROR(TimesFromProto(interval, stats));
+  for (const v1::JobTimes& times : interval.slowest()) {
+    const abi::JobRecord job{.due_ns = times.due_ns(),
+                             .submitted_ns = times.submitted_ns(),
+                             .started_ns = times.started_ns(),
+                             .finished_ns = times.finished_ns(),
+                             .observed_ns = times.observed_ns()};
+    if (!InOrder(job)) return Invalid("a job's times are out of order; see gpulane.v1.JobTimes");
+    stats.NoteIfSlow(job);
+  }
   if (std::cmp_greater(interval.streams_size(), abi::kMostStreams))
     return Invalid("a worker has at most {} streams", abi::kMostStreams);
   for (const v1::Interval::Stream& stream : interval.streams())
@@ -202,6 +250,13 @@ void Summarize(const JobStats& stats, v1::WorkerReport& report) {
   report.set_copy_overlap(Ratio(sums_ns[abi::kKernelAndCopy], sums_ns[abi::kAnyCopy]));
   for (const JobStats::Stream& stream : stats.streams)
     SummarizeTimes(stream, *report.add_streams());
+  for (const abi::JobRecord& job : stats.slowest) {
+    v1::JobTimes times;
+    ToProto(job, times);
+    Explain(times, *report.add_slowest());
+  }
 }
+
+void AddHistograms(const JobStats& stats, v1::Detail& detail) { TimesToProto(stats, detail); }
 
 }  // namespace gpulane

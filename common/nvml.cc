@@ -29,6 +29,9 @@ struct Nvml {
   int (*get_compute_mode)(void* device, int* mode) = nullptr;
   int (*get_mig_mode)(void* device, unsigned* current, unsigned* pending) = nullptr;
   int (*get_driver_version)(char* version, unsigned length) = nullptr;
+  // These two may be missing.
+  int (*get_clock)(void* device, int kind, unsigned* mhz) = nullptr;
+  int (*get_throttle_reasons)(void* device, uint64_t* reasons) = nullptr;
 };
 
 template <typename Function>
@@ -50,6 +53,9 @@ std::optional<Nvml> Load() {
       Resolve(library, "nvmlDeviceGetMigMode", nvml.get_mig_mode) &&
       Resolve(library, "nvmlSystemGetDriverVersion", nvml.get_driver_version);
   if (!loaded || init() != 0) return std::nullopt;
+  Resolve(library, "nvmlDeviceGetClockInfo", nvml.get_clock);
+  if (!Resolve(library, "nvmlDeviceGetCurrentClocksEventReasons", nvml.get_throttle_reasons))
+    Resolve(library, "nvmlDeviceGetCurrentClocksThrottleReasons", nvml.get_throttle_reasons);
   return nvml;
 }
 
@@ -99,6 +105,19 @@ std::optional<GpuModes> ModesOfGpu(const std::string& uuid) {
   // A GPU that has no MIG fails this.
   return GpuModes{static_cast<GpuModes::Compute>(compute),
                   nvml->get_mig_mode(device, &mig, &pending) == 0 && mig != 0};
+}
+
+std::optional<ClockReading> ClockOfGpu(const std::string& uuid) {
+  constexpr int kSmClock = 1;
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  ClockReading reading;
+  if (nvml == nullptr || nvml->get_clock == nullptr ||
+      nvml->get_clock(device, kSmClock, &reading.sm_mhz) != 0)
+    return std::nullopt;
+  if (nvml->get_throttle_reasons != nullptr)
+    nvml->get_throttle_reasons(device, &reading.throttle_reasons);
+  return reading;
 }
 
 std::optional<std::string> DriverVersion() {

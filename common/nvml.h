@@ -24,6 +24,12 @@ struct GpuModes {
 };
 std::optional<GpuModes> ModesOfGpu(const std::string& uuid);
 
+struct ClockReading {
+  uint32_t sm_mhz = 0;
+  uint64_t throttle_reasons = 0;  // NVML's bits.
+};
+std::optional<ClockReading> ClockOfGpu(const std::string& uuid);
+
 // Such as "580.178.04".
 std::optional<std::string> DriverVersion();
 

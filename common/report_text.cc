@@ -38,55 +38,10 @@ std::string GatedCell(const v1::WorkerReport& row) {
   return fmt::format("{:.1f}%", std::min(100.0, 100 * row.gated_seconds() / row.seconds()));
 }
 
-std::string CountsTable(const v1::Report& report) {
-  Table table({{"WORKER"},
-               {"CLASS"},
-               {"WORKLOAD"},
-               {"STATE"},
-               {"JOBS", kRight},
-               {"JOBS/S", kRight},
-               {"DROPPED", kRight},
-               {"MISSED", kRight},
-               {"STREAK", kRight},
-               {"GATED", kRight}});
-  for (const v1::WorkerReport* row : Rows(report)) {
-    const bool deadlines = row->class_() == v1::REALTIME;
-    table.AddRow({row->name(), Word(row->class_()), row->workload(),
-                  row->failure().empty() ? Word(row->state()) : "failed", WithCommas(row->jobs()),
-                  fmt::format("{:.1f}", row->jobs_per_second()), WithCommas(row->dropped()),
-                  deadlines ? WithCommas(row->deadline_misses()) : "-",
-                  deadlines ? WithCommas(row->longest_miss_streak()) : "-", GatedCell(*row)});
-  }
-  return table.ToText();
-}
-
-std::string TimesTable(const v1::Report& report) {
-  Table table({{"WORKER"},
-               {"TIME"},
-               {"COUNT", kRight},
-               {"P50", kRight},
-               {"P99", kRight},
-               {"P99.9", kRight},
-               {"MAX", kRight}});
-  const auto add = [&](const std::string& name, const std::string& label,
-                       const v1::Distribution& times) {
-    table.AddRow({name, label, WithCommas(times.count()),
-                  TimeCell(times.has_p50_us(), times.p50_us()),
-                  TimeCell(times.has_p99_us(), times.p99_us()),
-                  TimeCell(times.has_p999_us(), times.p999_us()),
-                  TimeCell(times.has_max_us(), times.max_us())});
-  };
-  for (const v1::WorkerReport* row : Rows(report)) {
-    const std::string unit = row->unit() == v1::BURST ? "burst " : "";
-    add(row->name(), unit + "queueing delay", row->queue_delay());
-    add("", unit + "run time", row->run_time());
-    add("", unit + "latency", row->latency());
-    for (int i = 0; i < row->streams_size(); ++i) {
-      add("", fmt::format("stream {} delay", i + 1), row->streams(i).queue_delay());
-      add("", fmt::format("stream {} latency", i + 1), row->streams(i).latency());
-    }
-  }
-  return table.ToText();
+std::string SlowestText(const v1::Report& report) {
+  if (std::ranges::all_of(report.workers(), [](auto& worker) { return worker.slowest().empty(); }))
+    return "";
+  return "\n" + SlowestTable(report).ToText();
 }
 
 std::vector<std::string> RemarksOn(const v1::WorkerReport& worker) {
@@ -140,19 +95,6 @@ std::vector<std::string> RemarksOn(const v1::WorkerReport& worker) {
   return remarks;
 }
 
-std::string Remarks(const v1::Report& report) {
-  std::string text;
-  if (report.more()) text += "Workers that ended earlier are left out; see --since and --worker.\n";
-  if (std::ranges::any_of(report.workers(), [](auto& w) { return !w.latency().has_p999_us(); })) {
-    text += "A dash means too few jobs: p99 needs 100, and p99.9 needs 1,000.\n";
-  }
-  for (const v1::WorkerReport& worker : report.workers()) {
-    for (const std::string& remark : RemarksOn(worker))
-      text += Printable(fmt::format("{}: {}", worker.name(), remark)) + ".\n";
-  }
-  return text.empty() ? text : "\n" + text;
-}
-
 }  // namespace
 
 std::string Word(v1::WorkerClass worker_class) {
@@ -165,14 +107,110 @@ std::string Word(v1::WorkerState state) {
 
 std::string TimeCell(bool present, double us) { return present ? FormatTime(us * 1e3) : "-"; }
 
+Table CountsTable(const v1::Report& report) {
+  Table table({{"WORKER"},
+               {"CLASS"},
+               {"WORKLOAD"},
+               {"STATE"},
+               {"JOBS", kRight},
+               {"JOBS/S", kRight},
+               {"DROPPED", kRight},
+               {"MISSED", kRight},
+               {"STREAK", kRight},
+               {"GATED", kRight}});
+  for (const v1::WorkerReport* row : Rows(report)) {
+    const bool deadlines = row->class_() == v1::REALTIME;
+    table.AddRow({row->name(), Word(row->class_()), row->workload(),
+                  row->failure().empty() ? Word(row->state()) : "failed", WithCommas(row->jobs()),
+                  fmt::format("{:.1f}", row->jobs_per_second()), WithCommas(row->dropped()),
+                  deadlines ? WithCommas(row->deadline_misses()) : "-",
+                  deadlines ? WithCommas(row->longest_miss_streak()) : "-", GatedCell(*row)});
+  }
+  return table;
+}
+
+Table TimesTable(const v1::Report& report) {
+  Table table({{"WORKER"},
+               {"TIME"},
+               {"COUNT", kRight},
+               {"P50", kRight},
+               {"P99", kRight},
+               {"P99.9", kRight},
+               {"MAX", kRight}});
+  const auto add = [&](const std::string& name, const std::string& label,
+                       const v1::Distribution& times) {
+    table.AddRow({name, label, WithCommas(times.count()),
+                  TimeCell(times.has_p50_us(), times.p50_us()),
+                  TimeCell(times.has_p99_us(), times.p99_us()),
+                  TimeCell(times.has_p999_us(), times.p999_us()),
+                  TimeCell(times.has_max_us(), times.max_us())});
+  };
+  for (const v1::WorkerReport* row : Rows(report)) {
+    const std::string unit = row->unit() == v1::BURST ? "burst " : "";
+    add(row->name(), unit + "queueing delay", row->queue_delay());
+    add("", unit + "run time", row->run_time());
+    add("", unit + "latency", row->latency());
+    for (int i = 0; i < row->streams_size(); ++i) {
+      add("", fmt::format("stream {} delay", i + 1), row->streams(i).queue_delay());
+      add("", fmt::format("stream {} latency", i + 1), row->streams(i).latency());
+    }
+  }
+  return table;
+}
+
+Table SlowestTable(const v1::Report& report, const char* heading) {
+  Table table({{heading},
+               {"SLOWEST", kRight},
+               {"HOST LATE", kRight},
+               {"WAITING", kRight},
+               {"RUNNING", kRight},
+               {"OBSERVING", kRight},
+               {"WHY"}});
+  for (const v1::WorkerReport& worker : report.workers()) {
+    for (const v1::SlowJob& job : worker.slowest()) {
+      table.AddRow({&job == &worker.slowest(0) ? worker.name() : "",
+                    TimeCell(true, job.latency_us()), TimeCell(true, job.host_late_us()),
+                    TimeCell(true, job.waiting_us()), TimeCell(true, job.running_us()),
+                    TimeCell(true, job.observing_us()), WhySlow(job)});
+    }
+  }
+  return table;
+}
+
+std::string WhySlow(const v1::SlowJob& job) {
+  if (job.cause() == v1::SlowJob::HOST_LATE) return "the host submitted it late";
+  if (job.cause() == v1::SlowJob::OBSERVING) return "the host noticed its end late";
+  const bool waited = job.cause() == v1::SlowJob::WAITING;
+  if (job.on_device().empty()) return waited ? "it waited to start" : "its own run time";
+  return fmt::format("it {} {}{}", waited ? "waited behind" : "ran beside", job.on_device(),
+                     job.on_device_job_us() > 0
+                         ? fmt::format(" ({} at a time)", TimeCell(true, job.on_device_job_us()))
+                         : "");
+}
+
+std::vector<std::string> Remarks(const v1::Report& report) {
+  std::vector<std::string> lines;
+  if (report.more())
+    lines.emplace_back("Workers that ended earlier are left out; see --since and --worker.");
+  if (std::ranges::any_of(report.workers(), [](auto& w) { return !w.latency().has_p999_us(); }))
+    lines.emplace_back("A dash means too few jobs: p99 needs 100, and p99.9 needs 1,000.");
+  for (const v1::WorkerReport& worker : report.workers()) {
+    for (const std::string& remark : RemarksOn(worker))
+      lines.push_back(Printable(fmt::format("{}: {}.", worker.name(), remark)));
+  }
+  return lines;
+}
+
 std::string ReportText(const v1::Report& report) {
   const std::string notice = report.cpu_figures() ? fmt::format("{}\n", kCpuFiguresNotice) : "";
   if (report.workers().empty()) {
     return notice +
            "No worker has run in this time. Start one with `gpuworker --class realtime`.\n";
   }
-  return fmt::format("{}{}\n{}{}", notice, CountsTable(report), TimesTable(report),
-                     Remarks(report));
+  const std::vector<std::string> remarks = Remarks(report);
+  return fmt::format("{}{}\n{}{}{}", notice, CountsTable(report).ToText(),
+                     TimesTable(report).ToText(), SlowestText(report),
+                     remarks.empty() ? "" : "\n" + Join(remarks, "\n") + "\n");
 }
 
 }  // namespace gpulane

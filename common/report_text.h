@@ -2,7 +2,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "common/table.h"
 #include "gpulane/v1/report.pb.h"
 
 namespace gpulane {
@@ -12,6 +14,14 @@ inline constexpr const char* kCpuFiguresNotice =
     "Host device: these are CPU figures, not GPU figures, and MPS is not in use.\n";
 
 std::string ReportText(const v1::Report& report);
+
+// Its parts.
+Table CountsTable(const v1::Report& report);
+Table TimesTable(const v1::Report& report);
+Table SlowestTable(const v1::Report& report, const char* heading = "WORKER");
+std::vector<std::string> Remarks(const v1::Report& report);
+// "it waited behind train (1.50 ms at a time)".
+std::string WhySlow(const v1::SlowJob& job);
 
 // "realtime", "warming up".
 std::string Word(v1::WorkerClass worker_class);

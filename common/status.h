@@ -27,6 +27,8 @@ inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
 inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> Refused;
 inline constexpr ErrorMaker<absl::StatusCode::kFailedPrecondition> Failed;
 inline constexpr ErrorMaker<absl::StatusCode::kPermissionDenied> Denied;
+// The figures miss the user's target; a program exits with status 3 for it.
+inline constexpr ErrorMaker<absl::StatusCode::kOutOfRange> Unmet;
 // Nobody answers.
 inline constexpr ErrorMaker<absl::StatusCode::kUnavailable> Unreachable;
 // NOLINTEND(readability-identifier-naming)

@@ -10,12 +10,6 @@
 namespace gpulane {
 namespace {
 
-// Terminal columns, by fmt's estimate: padding to a width adds whatever the text lacks of it.
-size_t WidthOf(const std::string& text) {
-  const size_t ample = 2 * text.size();
-  return ample + text.size() - fmt::formatted_size("{:<{}}", text, ample);
-}
-
 std::string CsvCell(std::string cell) {
   const size_t first = cell.find_first_not_of(' ');
   const bool formula = first != std::string::npos &&
@@ -67,6 +61,22 @@ std::string Table::ToCsv() const {
     text += '\n';
   }
   return text;
+}
+
+std::string Table::ToHtml() const {
+  std::string html = "<div class=\"table\"><table>\n";
+  const char* tag = "th";
+  for (const std::vector<std::string>& row : WithHeadings()) {
+    html += "<tr>";
+    for (size_t i = 0; i < row.size(); ++i) {
+      html +=
+          fmt::format("<{0}{1}>{2}</{0}>", tag,
+                      columns_[i].align == Align::kRight ? " class=\"n\"" : "", HtmlText(row[i]));
+    }
+    html += "</tr>\n";
+    tag = "td";
+  }
+  return html + "</table></div>\n";
 }
 
 }  // namespace gpulane

@@ -20,6 +20,7 @@ class Table {
   std::string ToText() const;
   // RFC 4180 quoting. A cell that a spreadsheet would run as a formula gets a leading apostrophe.
   std::string ToCsv() const;
+  std::string ToHtml() const;
 
  private:
   std::vector<std::vector<std::string>> WithHeadings() const;

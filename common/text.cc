@@ -5,6 +5,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fmt/core.h>
+#include <iconv.h>
 
 namespace gpulane {
 namespace {
@@ -82,6 +83,41 @@ std::string Printable(std::string_view text) {
 std::string WithCommas(uint64_t number) {
   if (number < 1000) return std::to_string(number);
   return fmt::format("{},{:03}", WithCommas(number / 1000), number % 1000);
+}
+
+std::string HtmlText(std::string_view text) {
+  return absl::StrReplaceAll(
+      Printable(text),
+      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+}
+
+// By fmt's estimate: padding to a width adds whatever the text lacks of it.
+size_t WidthOf(const std::string& text) {
+  const size_t ample = 2 * text.size();
+  return ample + text.size() - fmt::formatted_size("{:<{}}", text, ample);
+}
+
+std::string Clipped(std::string text, size_t width) {
+  if (WidthOf(text) <= width) return text;
+  while (!text.empty() && WidthOf(text) >= width) {
+    while ((text.back() & 0xc0) == 0x80) text.pop_back();
+    text.pop_back();
+  }
+  return width == 0 ? "" : text + "…";
+}
+
+std::string AsUtf8(std::string_view bytes) {
+  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return std::string(bytes);
+  std::string text(2 * bytes.size(), '\0');
+  char* in = const_cast<char*>(bytes.data());
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) return std::string(bytes);
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  return in_left == 0 ? text.substr(0, text.size() - out_left) : std::string(bytes);
 }
 
 std::string Counted(uint64_t count, std::string_view noun) {

@@ -25,6 +25,16 @@ std::string LastLines(std::string_view text, size_t count);
 // Makes text safe for a terminal, a log line and a protobuf string: control characters and bytes
 // that are not UTF-8 become \xNN.
 std::string Printable(std::string_view text);
+// The same, for HTML text or a quoted attribute.
+std::string HtmlText(std::string_view text);
+
+// Terminal columns.
+size_t WidthOf(const std::string& text);
+// Printable text, cut to that many columns with an ellipsis if it is wider.
+std::string Clipped(std::string text, size_t width);
+
+// Converts UTF-16 with its mark, which Windows' editors call "Unicode". Other text stays as it is.
+std::string AsUtf8(std::string_view bytes);
 
 // "1 job", "2,500 jobs".
 std::string Counted(uint64_t count, std::string_view noun);

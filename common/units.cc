@@ -113,6 +113,11 @@ absl::StatusOr<Share> ParseShare(std::string_view text) {
   return Share{amount.number, Share::Unit::kPercent};
 }
 
+absl::StatusOr<Share> ParseShareOrZero(std::string_view text) {
+  const std::string folded = Fold(text);
+  return folded == "0" || folded == "0%" || folded == "0sm" ? Share() : ParseShare(text);
+}
+
 absl::StatusOr<double> ParseFraction(std::string_view text) {
   if (Fold(text) == "0" || Fold(text) == "0%") return 0;
   ASSIGN_OR_RETURN(const Share share, ParseShare(text));

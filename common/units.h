@@ -23,6 +23,7 @@ struct Share {
 
 // "10", "12.5 %", "8sm".
 absl::StatusOr<Share> ParseShare(std::string_view text);
+absl::StatusOr<Share> ParseShareOrZero(std::string_view text);
 // A percentage from 0 to 100, as a number from 0 to 1.
 absl::StatusOr<double> ParseFraction(std::string_view text);
 // "2G", "2 GiB", "4096m". Every unit is binary, as in MPS.

@@ -1,7 +1,8 @@
 gpulane_library(gpulane_server
-  SOURCES devices/calibration_file.cc devices/device.cc devices/device_info.cc devices/discovery.cc devices/gate_slots.cc
-    mps/control.cc mps/daemon.cc node.cc policy/gating.cc policy/ledger.cc policy/partition.cc
-    policy/plan.cc policy/policy.cc registry/enforcement.cc registry/family.cc registry/in_force.cc
+  SOURCES devices/calibration_file.cc devices/device.cc devices/device_info.cc devices/discovery.cc
+    devices/gate_slots.cc mps/control.cc mps/daemon.cc node.cc policy/gating.cc policy/ledger.cc
+    policy/partition.cc policy/plan.cc policy/policy.cc policy/steering.cc registry/activity.cc
+    registry/enforcement.cc registry/family.cc registry/in_force.cc registry/trace_taker.cc
     registry/limits.cc registry/registry.cc registry/stopper.cc registry/tenancy.cc
     registry/tenancy_verdicts.cc registry/worker_records.cc rpc/access.cc store/archive.cc
     store/database.cc store/journal.cc store/report_book.cc store/schema.cc store/tally.cc

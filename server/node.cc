@@ -71,6 +71,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(Options options) {
   }
   std::unique_ptr<Node> node(
       new Node(std::move(state_lock), std::move(book), std::move(opened), options.policy));
+  node->registry_.SetDefaultReserve(options.reserve);
   RETURN_IF_ERROR(node->TakeOver(options.temporary));
   return node;
 }
@@ -170,6 +171,15 @@ absl::StatusOr<v1::Report> Node::Report(const v1::GetReportRequest& request) {
   return report;
 }
 
+absl::StatusOr<v1::Trace> Node::Trace(const v1::GetTraceRequest& request,
+                                      const std::function<bool()>& cancelled) {
+  ASSIGN_OR_RETURN(v1::Trace trace,
+                   registry_.Trace(request, [&] { return exiting_ || cancelled(); }));
+  trace.set_cpu_figures(on_host());
+  trace.set_policy(policy().name);
+  return trace;
+}
+
 std::vector<size_t> Node::DevicesWithoutExperiment() {
   return registry_.WithTenancies([](const std::vector<Tenancy>& tenancies) {
     std::vector<size_t> positions;
@@ -258,6 +268,12 @@ absl::Status Node::SetExperimentPolicy(size_t device, const std::string& name) {
   return Apply({device}, chosen).status();
 }
 
+absl::Status Node::SetExperimentHeadroom(size_t device, const std::string& share) {
+  if (share.empty()) return devices_[device]->SetHeadroom(std::nullopt);
+  ASSIGN_OR_RETURN(const Share headroom, ParseShareOrZero(share));
+  return devices_[device]->SetHeadroom(headroom);
+}
+
 void Node::EndExperiment(size_t device, const std::string& token) {
   // A token that nobody has keeps stragglers out while the others are being stopped.
   registry_.WithTenancies([&](auto& all) { all[device].experiment = NewToken(); });
@@ -266,6 +282,7 @@ void Node::EndExperiment(size_t device, const std::string& token) {
                                }).status();
   if (!stopped.ok()) Warn("{}", Message(stopped));
   registry_.ForgetFigures(token);
+  devices_[device]->SetHeadroom(std::nullopt).IgnoreError();
 
   const std::scoped_lock change(change_mutex_);
   const Policy restored = policy();

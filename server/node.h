@@ -20,6 +20,7 @@ class Node {
   struct Options {
     std::string devices;
     Policy policy = DefaultPolicy();
+    std::string reserve;
     DeviceOptions device;
     Archive::Options history;
     // It serves one evaluation, keeps no history, and takes over no workers.
@@ -41,12 +42,15 @@ class Node {
   void CheckDevices();
   v1::Status Status();
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
+  absl::StatusOr<v1::Trace> Trace(const v1::GetTraceRequest& request,
+                                  const std::function<bool()>& cancelled);
   absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name);
 
   // Holds an idle device. Returns its position.
   absl::StatusOr<size_t> BeginExperiment(const v1::ExperimentStep::Begin& request,
                                          const std::string& token);
   absl::Status SetExperimentPolicy(size_t device, const std::string& name);
+  absl::Status SetExperimentHeadroom(size_t device, const std::string& share);
   absl::Status Calibrate(size_t device, const v1::Calibration& calibration) {
     return devices_[device]->Calibrate(calibration);
   }

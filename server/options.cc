@@ -21,11 +21,6 @@ absl::StatusOr<double> ParseMinimumShare(const std::string& text) {
   return share;
 }
 
-absl::StatusOr<Share> ParseHeadroom(const std::string& text) {
-  const std::string folded = Fold(text);
-  return folded == "0" || folded == "0%" || folded == "0sm" ? Share() : ParseShare(text);
-}
-
 absl::StatusOr<bool> ParsePoolStep(const std::string& text) {
   const std::string folded = Fold(text);
   ASSIGN_OR_RETURN(const size_t choice,
@@ -51,9 +46,14 @@ void AddSharingFlags(const Flags& flags, Node::Options& node) {
   flags.AddParsed("--policy", "NAME",
                   fmt::format("{} (default {})", Join(PolicyNames(), ", "), node.policy.name),
                   node.policy, FindPolicy);
+  flags.Add("--reserve", "SHARE", "For realtime workers that name none (default 6%)",
+            [&node](const std::string& text) {
+              node.reserve = Trim(text);
+              return ParseShare(text).status();
+            });
   flags.AddParsed("--headroom", "SHARE",
                   "SMs kept from bulk commands for realtime to come (default 6%)",
-                  node.device.headroom, ParseHeadroom);
+                  node.device.headroom, ParseShareOrZero);
   flags.AddParsed("--pool-step", "SMS",
                   "Of commands' pools: 8sm (default), or 2sm, which runs no large clusters",
                   node.device.cluster_pools, ParsePoolStep);
@@ -137,13 +137,14 @@ std::string DescribeOptions(const CoordinatorOptions& options) {
   const AccessRules& access = options.rpc.access;
   const Share& headroom = node.device.headroom;
   return fmt::format(
-      "address: {}\nlisten: {}\ndevice: {}\npolicy: {}\nheadroom: {:g}{}\npool-step: "
+      "address: {}\nlisten: {}\ndevice: {}\npolicy: {}\nreserve: {}\nheadroom: {:g}{}\npool-step: "
       "{}\ngate-lease: {}\n"
       "bulk-min-share: {:g}%\nstate-dir: {}\nretention: {:g} days\nhistory-size: {}\nread-group: "
       "{}\nmultiuser: {}\n"
       "tls-owner: {}\n",
       options.rpc.socket.ToString(), options.rpc.tcp ? options.rpc.tcp->ToString() : "none",
-      node.devices.empty() ? "all" : node.devices, node.policy.name, headroom.amount,
+      node.devices.empty() ? "all" : node.devices, node.policy.name,
+      node.reserve.empty() ? kDefaultReserve : node.reserve, headroom.amount,
       headroom.unit == Share::Unit::kSms ? "sm" : "%", node.device.cluster_pools ? "8sm" : "2sm",
       FormatTime(static_cast<double>(node.device.gate.lease_ns)),
       100 * node.device.gate.bulk_minimum_share, node.device.state_directory.string(),

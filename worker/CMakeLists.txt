@@ -54,8 +54,8 @@ gpulane_library(gpulane_supervisor
   SOURCES supervisor/clearance.cc supervisor/command_link.cc supervisor/command_process.cc
     supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
     supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc
-    supervisor/outbox.cc supervisor/record_folder.cc supervisor/supervisor.cc
-    supervisor/workload_options.cc
+    supervisor/outbox.cc supervisor/record_folder.cc supervisor/recorder.cc
+    supervisor/supervisor.cc supervisor/workload_options.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
 gpulane_compile_by_folder(gpulane_supervisor)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)

@@ -51,6 +51,8 @@ struct JobRecord {
   uint32_t dropped;
   uint32_t flags;
 
+  bool operator==(const JobRecord&) const = default;
+
   static constexpr uint32_t kBurst = 1;
   // `started_ns` was not measured, and repeats `submitted_ns`.
   static constexpr uint32_t kStartUnknown = 2;
@@ -100,6 +102,42 @@ class RingOf {
 };
 
 using RecordRing = RingOf<1 << 15>;
+
+// A realtime worker's latest holds on the gate, for traces. Its processes never wait to write, and
+// overwrite the oldest; a reader may so see a mix of two.
+class HoldLog {
+ public:
+  static constexpr uint64_t kCapacity = 2048;
+
+  void Push(int64_t closed_ns, int64_t opened_ns) {
+    Entry& entry = entries_[claimed_.fetch_add(1, std::memory_order_relaxed) % kCapacity];
+    entry.closed_ns.store(closed_ns, std::memory_order_relaxed);
+    entry.opened_ns.store(opened_ns, std::memory_order_relaxed);
+    written_.fetch_add(1, std::memory_order_release);
+  }
+
+  // Visits those after the first `read`, and advances that.
+  template <typename Visitor>
+  void Read(uint64_t& read, Visitor&& visit) const {
+    const uint64_t written = written_.load(std::memory_order_acquire);
+    if (written - read > kCapacity) read = written - kCapacity;
+    for (; read != written; ++read) {
+      const Entry& entry = entries_[read % kCapacity];
+      visit(entry.closed_ns.load(std::memory_order_relaxed),
+            entry.opened_ns.load(std::memory_order_relaxed));
+    }
+  }
+
+ private:
+  struct Entry {
+    std::atomic<int64_t> closed_ns;
+    std::atomic<int64_t> opened_ns;
+  };
+
+  alignas(64) std::atomic<uint64_t> claimed_;
+  std::atomic<uint64_t> written_;
+  std::array<Entry, kCapacity> entries_;
+};
 
 enum class Command : uint32_t { kWait, kRun, kDrain };
 
@@ -167,6 +205,7 @@ struct Channel {
   std::array<char, 1024> error;
 
   alignas(64) Progress progress;
+  HoldLog holds;
   RecordRing records;
 };
 

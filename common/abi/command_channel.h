@@ -117,6 +117,7 @@ struct CommandChannel {
   // From any member. Once one has marked a job, bursts are no longer recorded.
   alignas(64) Flag marks_jobs;
   std::atomic<uint32_t> members_used;  // No member from this number on has been.
+  HoldLog holds;
 
   std::array<Member, kMembers> members;
   // The file is sparse from here. A member allocates its ring before it raises `members_used`.

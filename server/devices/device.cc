@@ -47,14 +47,7 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
                                                      const DeviceOptions& options,
                                                      Journal& journal) {
   std::unique_ptr<Device> device(new Device(info, options, journal));
-  const Capacity& capacity = info.capacity;
-  const double steps = options.headroom.SmsOf(static_cast<int>(capacity.sms)) / capacity.step();
-  device->info_.capacity.headroom_sms =
-      static_cast<uint32_t>(std::ceil(steps - 1e-9)) * capacity.step();
-  if (device->info_.capacity.headroom_sms >= capacity.sms) {
-    return Invalid("--headroom leaves bulk commands nothing of {}; the most is {}sm", info.Label(),
-                   capacity.sms - capacity.step());
-  }
+  RETURN_IF_ERROR(device->SetHeadroom(std::nullopt));
   if (info.capacity.host()) {
     const std::string name = fmt::format("host-{:x}", std::hash<std::string>()(options.socket));
     const std::filesystem::path gate =
@@ -91,6 +84,20 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const DeviceInfo& info,
   device->watcher_ =
       std::jthread([self = device.get()](const std::stop_token& stop) { self->Watch(stop); });
   return device;
+}
+
+absl::Status Device::SetHeadroom(std::optional<Share> share) {
+  const std::scoped_lock lock(mutex_);
+  Capacity& capacity = info_.capacity;
+  const double steps =
+      share.value_or(options_.headroom).SmsOf(static_cast<int>(capacity.sms)) / capacity.step();
+  const auto sms = static_cast<uint32_t>(std::ceil(steps - 1e-9)) * capacity.step();
+  if (sms >= capacity.sms) {
+    return Invalid("--headroom leaves bulk commands nothing of {}; the most is {}sm", info_.Label(),
+                   capacity.sms - capacity.step());
+  }
+  capacity.headroom_sms = sms;
+  return absl::OkStatus();
 }
 
 void Device::RenewFiles() {

@@ -76,6 +76,8 @@ class Device {
   // The CUDA variables that put a grant into effect.
   Environment EnvironmentFor(const v1::Grant& grant) const;
 
+  // With none, that of its options.
+  absl::Status SetHeadroom(std::optional<Share> share);
   // Stores it, and goes by it from now on.
   absl::Status Calibrate(const v1::Calibration& calibration);
 

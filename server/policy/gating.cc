@@ -16,12 +16,6 @@ constexpr double kFullOtherwise = 0.75;
 constexpr double kBusyWhileGating = 0.8;
 constexpr double kBusyOtherwise = 0.65;
 
-bool FitsInReservation(const Capacity& capacity, const Claim& claim) {
-  // On the host device a built-in realtime job is one thread.
-  return (capacity.host() && !claim.job.command()) || claim.limit_sms <= claim.reserve_sms ||
-         claim.job.warps() <= claim.reserve_sms * kWarpsPerSm;
-}
-
 // Says so if the notice that bulk kernels (or copies) need, and its own job, would fill its period.
 std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool copies) {
   int64_t notice_ns = 0;
@@ -47,6 +41,12 @@ std::string Overload(const Claim& realtime, std::span<const Claim> claims, bool 
 }
 
 }  // namespace
+
+bool FitsInReservation(const Capacity& capacity, const Claim& claim) {
+  // On the host device a built-in realtime job is one thread.
+  return (capacity.host() && !claim.job.command()) || claim.limit_sms <= claim.reserve_sms ||
+         claim.job.warps() <= claim.reserve_sms * kWarpsPerSm;
+}
 
 bool CopiesByKernel(const Claim& realtime, const Policy& policy) {
   return policy.kernel_copies && realtime.job.copy_bytes() > 0 && !realtime.copies() &&

@@ -17,6 +17,8 @@ struct Gating {
   std::vector<std::string> notes;
 };
 
+bool FitsInReservation(const Capacity& capacity, const Claim& claim);
+
 // The copy workload measures the copy engine, and so always uses it.
 bool CopiesByKernel(const Claim& realtime, const Policy& policy);
 

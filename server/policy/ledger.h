@@ -42,6 +42,19 @@ struct Capacity {
   uint32_t step() const { return host() ? 1 : 2; }
 };
 
+// A degree of protection that the auto policy can give a realtime worker.
+struct Rung {
+  uint32_t sms = 0;
+  v1::GateMode gate = v1::GATE_AUTO;
+  bool notice = true;
+  // Whether those SMs stay free even though it pauses bulk kernels.
+  bool both = false;
+  // Whether a job may have to wait for the whole of a bulk kernel.
+  bool exposed = false;
+
+  bool operator==(const Rung&) const = default;
+};
+
 struct Claim {
   std::string name;
   bool realtime = false;
@@ -65,6 +78,8 @@ struct Claim {
   // Whether the last plan had it use the gate.
   bool gating_kernels = false;
   bool gating_copies = false;
+  // Under the auto policy; with none, it is treated as under protect.
+  std::optional<Rung> rung;
 
   // Whether its work occupies a copy engine and no SM.
   bool copies() const { return job.warps() == 0 && job.copy_bytes() > 0; }

@@ -121,10 +121,11 @@ class Planner {
     if (CopiesByKernel(claim, policy_) && !capacity_.host()) {
       grant.set_kernel_copy_bytes(capacity_.kernel_copy_bytes);
     }
-    if (!partitioned) return;
+    if (!partitioned || claim.reserve_sms == 0) return;
     // A worker that pauses bulk kernels has the whole GPU. A command that gives no notice still
     // gains from free SMs, on which it begins while the last bulk kernel ends.
     const bool wants_sms = !gating.kernels || claim.resident() ||
+                           claim.rung.value_or(Rung()).both ||
                            (claim.job.command() && !claim.job.due_times_known());
     if (crowded_out && (wants_sms || !claim.job.command())) {
       ExplainCrowding(claim, gating.kernels);
@@ -220,6 +221,12 @@ class Planner {
     if (!policy_.gate && std::ranges::count(claims_, v1::GATE_ON, &Claim::gate) > 0) {
       note("has no gate, so --gate on does nothing");
     }
+    for (const Claim& claim : claims_) {
+      if (policy_.steered && claim.realtime && claim.job.deadline_ns() <= 0)
+        Tell(claim,
+             claim.name +
+                 " has no --deadline for auto to steer by, so it is treated as under protect");
+    }
     const bool limits = std::ranges::any_of(claims_, [&](const Claim& claim) {
       return claim.limit_sms < capacity_.sms || claim.memory_bytes > 0;
     });
@@ -240,7 +247,25 @@ class Planner {
 }  // namespace
 
 Plan MakePlan(const Capacity& capacity, std::span<const Claim> claims, const Policy& policy) {
-  return Planner(capacity, claims, policy).Make();
+  std::vector<Claim> steered(claims.begin(), claims.end());
+  for (Claim& claim : steered) claim.rung.reset();
+  Plan plan = Planner(capacity, steered, policy).Make();
+  if (!policy.steered) return plan;
+
+  // What is lent to bulk must come back, and so cannot go to a command.
+  Capacity lending = capacity;
+  uint32_t reserved = 0;
+  for (const v1::Grant& grant : plan.grants) reserved += grant.reserved_sms();
+  lending.headroom_sms = std::max(capacity.headroom_sms, reserved);
+  for (size_t i = 0; i < claims.size(); ++i) {
+    if (!claims[i].rung) continue;
+    Claim& claim = steered[i];
+    const Rung& rung = claim.rung.emplace(*claims[i].rung);
+    claim.reserve_sms = std::min(claim.reserve_sms, rung.sms);
+    if (claim.gate == v1::GATE_AUTO) claim.gate = rung.gate;
+    if (!rung.notice) claim.job.set_due_times_known(false);
+  }
+  return Planner(lending, steered, policy).Make();
 }
 
 absl::Status AdmitBesideCommands(const Capacity& capacity, std::vector<Claim> held,

@@ -1,5 +1,6 @@
 #include "server/policy/policy.h"
 
+#include <algorithm>
 #include <array>
 
 #include "common/units.h"
@@ -39,13 +40,23 @@ constexpr std::array kPolicies = {
            .partition = Policy::Partition::kPool,
            .gate = true,
            .kernel_copies = true},
+    Policy{.name = "auto",
+           .description = "Protect, with more or less of it as each worker's --deadline needs",
+           .mps = true,
+           .priority = true,
+           .partition = Policy::Partition::kPool,
+           .gate = true,
+           .kernel_copies = true,
+           .steered = true},
 };
 
 }  // namespace
 
 std::span<const Policy> Policies() { return kPolicies; }
 
-const Policy& DefaultPolicy() { return kPolicies.back(); }
+const Policy& DefaultPolicy() {
+  return *std::ranges::find(kPolicies, std::string_view("protect"), &Policy::name);
+}
 
 std::vector<std::string> PolicyNames() {
   std::vector<std::string> names;

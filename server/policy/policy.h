@@ -24,6 +24,8 @@ struct Policy {
   bool gate = false;
   // Small realtime transfers avoid the copy engine.
   bool kernel_copies = false;
+  // Each realtime worker gets as much of all that as its deadline takes.
+  bool steered = false;
 };
 
 std::span<const Policy> Policies();

@@ -12,6 +12,7 @@ constexpr size_t kLongestTextBytes = 64;
 constexpr size_t kLargestJoinBytes = 64 << 10;
 constexpr uint32_t kLongestGraceMs = 300'000;
 constexpr int kMostMembers = 48;
+constexpr int kMostBusySpans = 64;
 
 absl::Status CheckText(const char* what, const std::string& text) {
   if (text.size() <= kLongestTextBytes && Printable(text) == text) return absl::OkStatus();
@@ -59,6 +60,8 @@ absl::Status CheckSync(const v1::SyncRequest& request) {
   }
   if (!v1::WorkerState_IsValid(request.state()))
     return Invalid("there is no such state; see gpulane.v1.WorkerState");
+  if (request.busy_size() > kMostBusySpans)
+    return Invalid("a call has at most {} busy spans", kMostBusySpans);
   if (request.members_size() > kMostMembers)
     return Invalid("a worker has at most {} processes on its device", kMostMembers);
   return absl::OkStatus();

@@ -16,6 +16,8 @@ namespace gpulane {
 namespace {
 
 constexpr int64_t kLongestStoreNs = 2 * kSecond;
+constexpr int64_t kLongestTraceNs = 60 * kSecond;
+constexpr int64_t kTracePatienceNs = 5 * kSecond;
 
 // Workers call often while few, and about 250 times a second between them when many.
 uint32_t SyncIntervalMs(size_t workers, bool waiting) {
@@ -200,6 +202,7 @@ void Registry::Enrol(const Placed& placed) {
   heading.set_state(worker.state);
   heading.set_launch_floor_us(LaunchFloorUs(
       placed.tenancy->device().calibration().value_or(v1::Thresholds()), worker.join.job()));
+  heading.set_deadline_us(static_cast<double>(worker.claim.job.deadline_ns()) / 1e3);
   book_.Open(worker.session, heading, worker.join.experiment());
   sessions_[worker.session] = placed;
 }
@@ -218,6 +221,9 @@ absl::StatusOr<v1::JoinResponse> Registry::Join(v1::JoinRequest request, const P
 
   const std::scoped_lock lock(mutex_);
   ReapLocked();
+  if (v1::Request& asked = *request.mutable_request();
+      request.class_() == v1::REALTIME && asked.reserve().empty() && asked.limit().empty())
+    asked.set_reserve(default_reserve_);
   ASSIGN_OR_RETURN(const Placed placed,
                    request.has_resume() ? Resume(request, peer) : Admit(request, peer));
   const Worker& worker = *placed.worker;
@@ -271,10 +277,15 @@ absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request, const 
   Worker& worker = *placed.worker;
   tenancy.Update(worker, request, NowNs());
   bool restarted = false;
+  bool fresh = false;
   const ReportBook::Receipt receipt = book_.Change(worker.session, [&](Page& page, int64_t now_ns) {
     restarted = request.restarts() > page.heading.restarts();
+    fresh = Enter(page, now_ns, request, request.interval(), stats);
+    // The others' accounts of that time may come later than the job's.
+    page.tally.Reconsider(now_ns - Activity::kMemoryNs,
+                          [&](v1::Snapshot::Slow& job) { tenancy.Blame(worker, job); });
     // Only realtime figures are spoiled by a lapse.
-    if (!Enter(page, now_ns, request, request.interval(), stats) || !worker.claim.realtime) return;
+    if (!fresh || !worker.claim.realtime) return;
     page.tally.NoteLapses(now_ns, tenancy.NotInForce(Count::kThoseRunning));
     const std::string cause = tenancy.DelayCause(
         worker, static_cast<int64_t>(
@@ -287,7 +298,10 @@ absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request, const 
         fmt::format("{} is starting again: {}", worker.name(), Printable(request.restart_cause())),
         /*warning=*/true);
   }
+  if (fresh || !request.has_interval())
+    tenancy.Steer(worker, stats, request.stalled_seconds() > 0, NowNs());
   v1::Orders orders = OrdersFor(placed);
+  if (trace_) trace_->Exchange(worker, tenancy.device().info().uuid, request, orders, NowNs());
   orders.set_received_sequence(receipt.received);
   orders.set_stored_sequence(receipt.stored);
   return orders;
@@ -317,6 +331,7 @@ void Registry::ReapLocked() {
   for (Tenancy& tenancy : tenancies_) {
     for (Worker& worker : tenancy.Reap(now_ns)) {
       sessions_.erase(worker.session);
+      if (trace_) trace_->Forget(worker.session);
       if (temporary_ && worker.join.experiment().empty()) continue;
       Retire(tenancy, worker);
       retired_.push_back({&tenancy, std::move(worker), now_ns + kLongestStoreNs});
@@ -364,6 +379,29 @@ absl::StatusOr<v1::Report> Registry::Report(const v1::GetReportRequest& request)
   return book_.Read(request);
 }
 
+absl::StatusOr<v1::Trace> Registry::Trace(const v1::GetTraceRequest& request,
+                                          const std::function<bool()>& cancelled) {
+  ASSIGN_OR_RETURN(const int64_t duration_ns, ParsePositiveTimeNs(request.duration()));
+  if (duration_ns > kLongestTraceNs) return Invalid("a trace's --duration must be at most 60s");
+  std::unique_lock lock(mutex_);
+  if (trace_) return Refused("another trace is being taken; try again when that has ended");
+  // It begins once every worker has been told.
+  const int64_t lead_ns = (SyncIntervalMs(sessions_.size(), false) + 100) * kMillisecond;
+  const int64_t begin_ns = NowNs() + lead_ns;
+  trace_.emplace(begin_ns, begin_ns + duration_ns);
+  for (const auto& [tenancy, worker] : Select(std::not_fn(&Worker::leaving)))
+    trace_->Expect(*worker, tenancy->device().info().uuid);
+  lock.unlock();
+  WaitUntil(
+      [&] {
+        const std::scoped_lock polling(mutex_);
+        return cancelled() || trace_->Complete(NowNs());
+      },
+      2 * lead_ns + duration_ns + kTracePatienceNs);
+  lock.lock();
+  return std::move(*std::exchange(trace_, std::nullopt)).Finish();
+}
+
 std::vector<Registry::Placed> Registry::Select(const Filter& filter) {
   std::vector<Placed> selected;
   for (Tenancy& tenancy : tenancies_) {
@@ -403,6 +441,11 @@ void Registry::ForEach(const Filter& filter, const std::function<void(Worker&)>&
 void Registry::SetAdmitting(bool admitting) {
   const std::scoped_lock lock(mutex_);
   admitting_ = admitting;
+}
+
+void Registry::SetDefaultReserve(const std::string& reserve) {
+  const std::scoped_lock lock(mutex_);
+  default_reserve_ = reserve;
 }
 
 void Registry::ForgetFigures(const std::string& experiment) {

@@ -10,11 +10,12 @@
 
 #include "gpulane/v1/coordinator.pb.h"
 #include "server/registry/tenancy.h"
+#include "server/registry/trace_taker.h"
 #include "server/store/report_book.h"
 
 namespace gpulane {
 
-// Every worker on the node. Thread-safe, and no method waits for a process or for MPS.
+// Every worker on the node. Thread-safe, and no method but Trace waits for a process or for MPS.
 class Registry {
  public:
   // What it takes to end a worker without holding the registry's lock.
@@ -57,10 +58,14 @@ class Registry {
 
   v1::Status Status();
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
+  absl::StatusOr<v1::Trace> Trace(const v1::GetTraceRequest& request,
+                                  const std::function<bool()>& cancelled);
 
   std::vector<Handle> Find(const Filter& filter);
   void ForEach(const Filter& filter, const std::function<void(Worker&)>& change);
   void SetAdmitting(bool admitting);
+  // For realtime workers that name neither a reservation nor a limit.
+  void SetDefaultReserve(const std::string& reserve);
   void ForgetFigures(const std::string& experiment);
   Journal& journal() { return book_.journal(); }
 
@@ -107,6 +112,8 @@ class Registry {
   std::map<v1::WorkerClass, uint64_t> names_given_;
   bool admitting_ = true;
   bool temporary_ = false;
+  std::string default_reserve_;
+  std::optional<TraceTaker> trace_;
 };
 
 // The node's own worker of that name, not an experiment's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/grant_text.h"
 #include "common/process_id.h"
 #include "common/proto_equal.h"
 
@@ -74,6 +75,10 @@ absl::StatusOr<Worker*> Tenancy::Add(Worker worker) {
   ASSIGN_OR_RETURN(worker.gate, device_->gate().Take(GateUse(worker.claim),
                                                      FromProto(worker.join.supervisor())));
   workers_.push_back(std::move(worker));
+  // Before it can run.
+  for (Worker& other : workers_) {
+    if (other.controller) Steer(other, {}, /*stalled=*/false, NowNs());
+  }
   Replan();
   Worker& added = workers_.back();
   if (added.command()) {
@@ -173,11 +178,13 @@ absl::Status Tenancy::SetReservation(Worker& worker, const std::string& reserve)
   *worker.join.mutable_request() = request;
   worker.claim.reserve_sms = claim.reserve_sms;
   worker.claim.limit_sms = claim.limit_sms;
+  worker.ForgetSteering();
   Replan();
   return absl::OkStatus();
 }
 
 std::vector<std::string> Tenancy::SetPolicy(const Policy& policy) {
+  if (!policy.steered) std::ranges::for_each(workers_, &Worker::ForgetSteering);
   policy_ = policy;
   return Replan();
 }
@@ -296,6 +303,7 @@ void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_
   FollowHealth(now_ns);
   worker.state = report.state();
   worker.heard_at_ns = now_ns;
+  worker.activity.Add(report, now_ns);
   if (worker.job && worker.job->pid() != report.job().pid() && !worker.job->Alive())
     ForgetJob(worker, now_ns);
   if (!worker.job && report.has_job()) {
@@ -318,6 +326,21 @@ void Tenancy::Update(Worker& worker, const v1::SyncRequest& report, int64_t now_
     if (Learn(worker, report, now_ns)) Replan();
   }
   if (recorded() != before) Save(worker);
+}
+
+void Tenancy::Steer(Worker& worker, const JobStats& jobs, bool stalled, int64_t now_ns) {
+  Claim& claim = worker.claim;
+  if (!policy_.steered || !claim.realtime || claim.job.deadline_ns() <= 0) return;
+  if (!worker.controller && worker.state != v1::RUNNING) return;
+  if (!worker.controller) worker.controller.emplace(device_->info().capacity, claim, now_ns);
+  const std::string decision = worker.controller->Observe(now_ns, jobs, RivalsOf(claim, Claims()),
+                                                          stalled || worker.state != v1::RUNNING);
+  claim.rung = worker.controller->rung();
+  if (decision.empty()) return;
+  Replan();
+  journal_->Note(v1::Event::DECISION, device_->info().uuid, worker.name(),
+                 fmt::format("for {}, auto {}; it now has {}", worker.name(), decision,
+                             GrantText(worker.orders.grant())));
 }
 
 bool Tenancy::FollowProcesses(Worker& worker, int64_t now_ns) {

@@ -51,6 +51,8 @@ class Tenancy {
   // Returns the workers whose job process must restart.
   std::vector<std::string> SetPolicy(const Policy& policy);
   void Update(Worker& worker, const v1::SyncRequest& report, int64_t now_ns);
+  // Under the auto policy, adjusts a realtime worker's protection to its latest jobs.
+  void Steer(Worker& worker, const JobStats& jobs, bool stalled, int64_t now_ns);
   // Removes and returns the workers whose processes are gone. Each must then be dismissed.
   std::list<Worker> Reap(int64_t now_ns);
   void Dismiss(const Worker& worker);
@@ -60,6 +62,8 @@ class Tenancy {
   std::vector<std::string> NotInForce(Count count) const;
   // See WorkerReport.delay_cause.
   std::string DelayCause(const Worker& worker, int64_t longest_delay_ns) const;
+  // Names the other worker that had the device during that job, if one did.
+  void Blame(const Worker& worker, v1::Snapshot::Slow& job) const;
   // Adds the device and its workers.
   void Describe(v1::Status& status) const;
 

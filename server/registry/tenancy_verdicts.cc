@@ -68,7 +68,8 @@ std::vector<std::string> Tenancy::WhyUnprotected(const Worker& worker) const {
   if (!worker.claim.realtime) std::ranges::copy_if(plan_.lapses, std::back_inserter(causes), own);
   if (policy_.partition == Policy::Partition::kNone && !policy_.gate) {
     causes.push_back(fmt::format("the {} policy keeps no SMs free and has no gate", policy_.name));
-  } else if (worker.claim.realtime && grant.reserved_sms() == 0 && !grant.gate_kernels()) {
+  } else if (worker.claim.realtime && !worker.claim.rung && grant.reserved_sms() == 0 &&
+             !grant.gate_kernels()) {
     causes.emplace_back("it has neither SMs kept free nor the gate");
   }
   return causes;
@@ -139,6 +140,23 @@ void Tenancy::Describe(v1::Status& status) const {
     }
     described.set_device(info.uuid);
     described.set_in_force(causes.empty());
+  }
+}
+
+void Tenancy::Blame(const Worker& worker, v1::Snapshot::Slow& job) const {
+  const v1::JobTimes& times = job.times();
+  const bool waited =
+      times.started_ns() - times.submitted_ns() > times.finished_ns() - times.started_ns();
+  Activity::Presence heaviest;
+  for (const Worker& other : workers_) {
+    if (&other == &worker) continue;
+    const bool flat_out = !other.claim.realtime && !other.command() && other.state == v1::RUNNING;
+    const Activity::Presence presence = other.activity.During(
+        times.submitted_ns(), waited ? times.started_ns() : times.finished_ns(), flat_out);
+    if (!presence.Outweighs(heaviest)) continue;
+    heaviest = presence;
+    job.set_on_device(other.name());
+    job.set_on_device_job_ns(presence.longest_ns);
   }
 }
 

@@ -7,6 +7,8 @@
 #include "common/process.h"
 #include "gpulane/v1/stored.pb.h"
 #include "server/policy/ledger.h"
+#include "server/policy/steering.h"
+#include "server/registry/activity.h"
 #include "server/registry/family.h"
 
 namespace gpulane {
@@ -33,6 +35,8 @@ struct Worker {
   std::optional<v1::Measured> measured;
   int64_t measured_at_ns = 0;  // When this job process first reported that.
   int64_t heard_at_ns = NowNs();
+  Activity activity;
+  std::optional<Controller> controller;
 
   bool orphan = false;  // Its supervisor had ended when it was last looked at.
   // Since when its job process has run with nobody to stop it or to pass on its new grant; else 0.
@@ -59,6 +63,10 @@ struct Worker {
     for (const auto& [pid, member] : family.members()) pids.push_back(pid);
     if (job && !family.members().contains(job->pid())) pids.push_back(job->pid());
     return pids;
+  }
+  void ForgetSteering() {
+    controller.reset();
+    claim.rung.reset();
   }
   bool leaving() const { return state == v1::DRAINING || state == v1::ENDED; }
   bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }

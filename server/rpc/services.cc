@@ -69,6 +69,13 @@ grpc::Status CoordinatorService::GetEvents(Context* context, const v1::GetEvents
                [&](const Caller& /*caller*/) { return node_.book().ReadEvents(*request); });
 }
 
+grpc::Status CoordinatorService::GetTrace(Context* context, const v1::GetTraceRequest* request,
+                                          v1::Trace* response) {
+  return Serve(doorman_, context, Action::kRead, response, [&](const Caller& /*caller*/) {
+    return node_.Trace(*request, [context] { return context->IsCancelled(); });
+  });
+}
+
 grpc::Status CoordinatorService::GetPolicy(Context* context,
                                            const v1::GetPolicyRequest* /*request*/,
                                            v1::Policies* response) {
@@ -152,6 +159,8 @@ grpc::Status CoordinatorService::Experiment(
       status = node_.SetExperimentPolicy(*device, step.policy());
     } else if (step.has_reset_figures()) {
       node_.registry().ForgetFigures(state.token());
+    } else if (step.has_headroom()) {
+      status = node_.SetExperimentHeadroom(*device, step.headroom());
     } else if (step.has_calibration()) {
       status = node_.Calibrate(*device, step.calibration());
     } else {

@@ -20,6 +20,8 @@ class CoordinatorService : public v1::Coordinator::Service {
                          v1::Report* response) override;
   grpc::Status GetEvents(grpc::ServerContext* context, const v1::GetEventsRequest* request,
                          v1::Events* response) override;
+  grpc::Status GetTrace(grpc::ServerContext* context, const v1::GetTraceRequest* request,
+                        v1::Trace* response) override;
   grpc::Status GetPolicy(grpc::ServerContext* context, const v1::GetPolicyRequest* request,
                          v1::Policies* response) override;
   grpc::Status SetPolicy(grpc::ServerContext* context, const v1::SetPolicyRequest* request,

@@ -13,6 +13,9 @@ namespace {
 constexpr size_t kMostEndedInMemory = 256;
 constexpr size_t kMostEndedInReport = 2000;
 constexpr uint32_t kMostEvents = 10'000;
+// For the latest realtime workers.
+constexpr size_t kMostTimelines = 16;
+constexpr int64_t kMomentsInTimeline = 120;
 // Well within what a worker's outbox keeps.
 constexpr uint64_t kMostResent = 200;
 
@@ -253,6 +256,7 @@ absl::StatusOr<v1::Report> ReportBook::Read(const v1::GetReportRequest& request)
     const Tally earlier =
         since && page.began_ns < from_ns ? archive_.TallyAt(page.key, from_ns) : Tally();
     const JobStats stats = page.tally.Report(from_ns, earlier, worker);
+    if (request.histograms() || request.timeline()) AddHistograms(stats, *worker.mutable_detail());
     ClassTotal& total = classes[worker.class_()];
     total.stats.Merge(stats);
     total.spans.emplace_back(page.tally.time_ns() - stats.span_ns, page.tally.time_ns());
@@ -265,20 +269,54 @@ absl::StatusOr<v1::Report> ReportBook::Read(const v1::GetReportRequest& request)
     total.stats.sums_ns = {};
     total.stats.reference_ns = 0;
     total.stats.streams.clear();
+    total.stats.slowest.clear();
     Summarize(total.stats, merged);
   }
+  if (request.timeline() && request.experiment().empty()) AddTimelines(pages, from_ns, report);
   return report;
+}
+
+void ReportBook::AddTimelines(const std::vector<Page>& pages, int64_t from_ns, v1::Report& report) {
+  int64_t first_ns = archive_.Now();
+  size_t timelines = 0;
+  for (size_t i = pages.size(); i-- > 0;) {
+    v1::WorkerReport& worker = *report.mutable_workers(static_cast<int>(i));
+    if (worker.class_() != v1::REALTIME || ++timelines > kMostTimelines) continue;
+    const Page& page = pages[i];
+    const int64_t begin_ns = std::max(from_ns, page.began_ns);
+    const int64_t step_ns = (page.tally.time_ns() - begin_ns) / kMomentsInTimeline;
+    first_ns = std::min(first_ns, begin_ns);
+    Tally earlier = archive_.TallyAt(page.key, begin_ns);
+    for (int64_t step = 1; step <= kMomentsInTimeline && step_ns > 0; ++step) {
+      Tally later = step == kMomentsInTimeline
+                        ? page.tally
+                        : archive_.TallyAt(page.key, begin_ns + step * step_ns);
+      if (later.time_ns() <= earlier.time_ns()) continue;
+      v1::Moment& moment = *worker.mutable_detail()->add_timeline();
+      moment.set_seconds(static_cast<double>(later.time_ns()) / kSecond);
+      Summarize(later.total().Since(earlier.total()).latency, *moment.mutable_latency());
+      earlier = std::move(later);
+    }
+  }
+  const v1::Events found = EventsFrom(first_ns, "", kMostEvents);
+  for (const v1::Event& event : found.events()) {
+    if (event.kind() == v1::Event::POLICY || event.kind() == v1::Event::DECISION)
+      *report.add_changes() = event;
+  }
 }
 
 absl::StatusOr<v1::Events> ReportBook::ReadEvents(const v1::GetEventsRequest& request) {
   ASSIGN_OR_RETURN(const int64_t from_ns, From(request.since()));
   if (request.limit() > kMostEvents)
     return Invalid("--limit must be at most {}", WithCommas(kMostEvents));
-  const uint32_t limit = request.limit() == 0 ? 100 : request.limit();
+  return EventsFrom(from_ns, request.worker(), request.limit() == 0 ? 100 : request.limit());
+}
+
+v1::Events ReportBook::EventsFrom(int64_t from_ns, const std::string& worker, uint32_t limit) {
   const std::scoped_lock store_lock(store_mutex_);
-  v1::Events found = archive_.Events(from_ns, request.worker(), limit);
+  v1::Events found = archive_.Events(from_ns, worker, limit);
   for (const auto& [time_ns, event] : journal_.Unstored()) {
-    if (time_ns >= from_ns && (request.worker().empty() || event.worker() == request.worker()))
+    if (time_ns >= from_ns && (worker.empty() || event.worker() == worker))
       *found.add_events() = event;
   }
   const int excess = found.events_size() - static_cast<int>(limit);

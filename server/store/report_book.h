@@ -62,6 +62,9 @@ class ReportBook {
   void StoreNowAndThen(const std::stop_token& stop);
   void End(Entry& entry);
   absl::StatusOr<int64_t> From(const std::string& since) const;
+  v1::Events EventsFrom(int64_t from_ns, const std::string& worker, uint32_t limit);
+  // The pages are those of the report's workers, in their order.
+  void AddTimelines(const std::vector<Page>& pages, int64_t from_ns, v1::Report& report);
 
   Archive archive_;
   Journal journal_{archive_};

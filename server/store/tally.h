@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,11 +25,14 @@ class Tally {
   void CountMissing(uint64_t jobs);
   void NoteLapses(int64_t now_ns, const std::vector<std::string>& causes);
   void NoteDelayCause(int64_t now_ns, const std::string& cause);
+  // Lets `blame` amend the slow jobs that have come after that time.
+  void Reconsider(int64_t from_ns, const std::function<void(v1::Snapshot::Slow&)>& blame);
   // Forgets the figures, but not which intervals have come.
   void Clear();
 
   uint64_t sequence() const { return sequence_; }
   int64_t time_ns() const { return rest_.time_ns(); }
+  const JobStats& total() const { return total_; }
 
   // Fills in the figures that have come after `from_ns`, at which time it was `earlier`, and
   // returns them.

@@ -50,6 +50,17 @@ int nvmlDeviceGetMigMode(const char*, unsigned* current, unsigned* pending) {
   return 0;
 }
 
+// As an H100 beside cuBLAS products: held down by its power cap.
+int nvmlDeviceGetClockInfo(const char*, int, unsigned* mhz) {
+  *mhz = 1410;
+  return 0;
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(const char*, uint64_t* reasons) {
+  *reasons = 4;
+  return 0;
+}
+
 int nvmlSystemGetDriverVersion(char* version, unsigned length) {
   std::snprintf(version, length, "%s",
                 gpulane::fakes::IsOn(gpulane::fakes::kOldDaemon) ? "535.0" : "580.0");

@@ -44,7 +44,7 @@ TEST(ScheduleTest, AStallDelaysNoArrival) {
 }
 
 TEST(ScheduleTest, WarmUpCountsTowardNeitherJobsNorDuration) {
-  for (const ScheduleSpec limited :
+  for (const ScheduleSpec& limited :
        {ScheduleSpec{.duration_ns = 5 * kPeriod}, ScheduleSpec{.jobs = 5}}) {
     ScheduleSpec spec = limited;
     spec.arrivals = Arrivals::kPeriodic;

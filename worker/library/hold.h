@@ -15,7 +15,7 @@ class Hold {
  public:
   // All three must outlive it.
   Hold(abi::CommandChannel& channel, abi::Member& self, abi::Gate& gate)
-      : channel_(channel), self_(self), gate_(gate), holder_(gate, channel.gate) {}
+      : channel_(channel), self_(self), gate_(gate), holder_(gate, channel.gate, &channel.holds) {}
 
   // A burst, or a marked job that was due at `due_ns`, is in flight between these two.
   void Begin(int64_t now_ns, int64_t due_ns);

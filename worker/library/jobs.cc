@@ -170,7 +170,17 @@ void Jobs::Finish(Job& job) {
                     .started_ns = times.start_ns,
                     .finished_ns = times.end_ns,
                     .observed_ns = times.observed_ns,
-                    .clock_error_ns = times.error_ns});
+                    .clock_error_ns = times.error_ns,
+                    .flags = NumberOf(job.stream) << abi::JobRecord::kStreamShift});
+}
+
+// 0 while there is only one, and for those that are too many.
+uint32_t Jobs::NumberOf(CUstream stream) {
+  const auto end = streams_.begin() + streams_used_;
+  const auto found = std::find(streams_.begin(), end, stream);
+  if (found == streams_.end()) return 0;
+  if (found == end) streams_[streams_used_++] = stream;
+  return streams_used_ < 2 ? 0 : found - streams_.begin() + 1;
 }
 
 }  // namespace gpulane

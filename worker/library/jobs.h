@@ -47,6 +47,7 @@ class Jobs {
   void MarkStart(Job& job);
   void FinishIfEnded(Job& job);
   void Finish(Job& job);
+  uint32_t NumberOf(CUstream stream);
 
   Membership& membership_;
   Contexts& contexts_;
@@ -56,6 +57,8 @@ class Jobs {
   std::array<Job, GPULANE_MAX_JOBS> jobs_;  // A ring, by id.
   gpulane_job last_ = 0;
   uint32_t in_flight_ = 0;
+  std::array<CUstream, abi::kMostStreams> streams_ = {};  // In order of first use.
+  uint32_t streams_used_ = 0;
   WaitPacer pacer_{0};
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "common/abi/channel.h"
 #include "common/abi/gate.h"
 
 namespace gpulane {
@@ -21,7 +22,8 @@ class GateHolder {
     bool copies = false;
   };
 
-  GateHolder(abi::Gate& gate, const abi::GateTicket& ticket) : gate_(gate), ticket_(ticket) {}
+  GateHolder(abi::Gate& gate, const abi::GateTicket& ticket, abi::HoldLog* log = nullptr)
+      : gate_(gate), ticket_(ticket), log_(log) {}
 
   void SetRole(Role role) { role_ = role; }
 
@@ -71,12 +73,16 @@ class GateHolder {
       abi::ForEachBit((held_[grade] & ~wanted[grade]) | (held_[0] & ~wanted[0]), abi::kLanes,
                       [&](uint32_t lane) { gate_.lanes[lane].ChangeGrade(grade, 0, bit, now_ns); });
     }
+    if (held_[0] == 0) closed_ns_ = now_ns;
+    if (held_[0] != 0 && wanted[0] == 0 && log_ != nullptr) log_->Push(closed_ns_, now_ns);
     held_ = wanted;
     progressed_ = false;
   }
 
   abi::Gate& gate_;
   const abi::GateTicket ticket_;
+  abi::HoldLog* const log_;
+  int64_t closed_ns_ = 0;
   Role role_;
   Held held_{};
   bool progressed_ = false;

@@ -38,7 +38,7 @@ JobLoop::JobLoop(abi::Channel& channel, abi::Gate& gate, Executor& executor,
       spec_(spec),
       patience_(patience),
       place_{gate, channel.gate},
-      holder_(gate, channel.gate),
+      holder_(gate, channel.gate, &channel.holds),
       queue_(spec.queue) {}
 
 bool JobLoop::SettingsChanged() const {

@@ -50,7 +50,13 @@ Schedule::Job Schedule::Take(int64_t now_ns) {
   if (job.counted) progress_.counted.store(job.index + 1, kRelaxed);
   if (open_loop()) {
     const uint64_t arrival = progress_.arrivals.load(kRelaxed);
-    progress_.next_due_ns.store(job.due_ns + GapNs(spec_, arrival), kRelaxed);
+    int64_t next_ns = job.due_ns + GapNs(spec_, arrival);
+    const int64_t measured_ns = next_ns - progress_.measure_from_ns.load(kRelaxed);
+    if (spec_.quiet_ns > 0 && measured_ns > 0) {
+      const int64_t cycle_ns = spec_.active_ns + spec_.quiet_ns;
+      if (measured_ns % cycle_ns >= spec_.active_ns) next_ns += cycle_ns - measured_ns % cycle_ns;
+    }
+    progress_.next_due_ns.store(next_ns, kRelaxed);
     progress_.arrivals.store(arrival + 1, kRelaxed);
   }
   return job;

@@ -13,6 +13,9 @@ struct ScheduleSpec {
   int64_t period_ns = 0;  // The mean gap.
   double jitter = 0.5;    // Jittered gaps are uniform within this part of the period, either way.
   uint64_t seed = 1;
+  // If not 0: jobs come for `active_ns`, then none for `quiet_ns`, and so on.
+  int64_t active_ns = 0;
+  int64_t quiet_ns = 0;
   int64_t warmup_ns = 0;
   int64_t duration_ns = 0;  // After warm-up; 0 for no limit.
   uint64_t jobs = 0;        // After warm-up; 0 for no limit.

@@ -111,6 +111,12 @@ void CommandLink::Collect(RecordFolder& folder, int64_t measure_from_ns) {
     folder.AddLaunches(launches, std::max(collected_ns_, measure_from_ns), now_ns);
     if (folder.has_begun()) folder.AddGated(gated.gated_ns, gated.expired_holds);
   }
+  if (Recorder* recorder = folder.recorder()) {
+    recorder->AddHolds(channel_->holds);
+    // Its work has to have been launched before it runs, and has lately run on for up to a span.
+    if (!realtime_ && launches > 0)
+      recorder->AddLaunching(collected_ns_, now_ns + std::min(span_ns_, kSecond), span_ns_);
+  }
   if (!realtime_) gate_.place().facts().span_ns = span_ns_;
   const auto elapsed_ns =
       static_cast<double>(std::max<int64_t>(now_ns - std::exchange(collected_ns_, now_ns), 1));

@@ -45,7 +45,7 @@ CommandSupervisor::CommandSupervisor(const WorkerOptions& options, CoordinatorLi
       gate_(gate),
       channel_(channel),
       signals_(signals),
-      folder_(options.deadline_ns),
+      folder_(options.deadline_ns, options.realtime(), &link.recorder()),
       under_mps_(link.orders().grant().mps()),
       own_session_(under_mps_ && !options.join.job().preload()) {
   folder_.ExpectBursts();

@@ -95,6 +95,12 @@ v1::Orders CoordinatorLink::orders() const {
 uint64_t CoordinatorLink::Update(const v1::SyncRequest& state, const JobStats& figures) {
   const std::scoped_lock lock(mutex_);
   outbox_.Add(figures);
+  // The auto policy must hear at once of a first miss, and of a first job after a quiet spell.
+  const auto first = [now_ns = NowNs()](bool any, int64_t& last_ns) {
+    return any && now_ns - std::exchange(last_ns, now_ns) > kSecond;
+  };
+  const bool first_miss = first(figures.deadline_misses > 0, missed_ns_);
+  if (first(!figures.slowest.empty(), worked_ns_) || first_miss) wake_.Ring();
   // The measured times change all the time, and can wait.
   if (state.state() != state_.state() || state.generation() != state_.generation() ||
       state.job().pid() != state_.job().pid() ||
@@ -109,7 +115,7 @@ void CoordinatorLink::Loop(const std::stop_token& stop) {
   while (true) {
     std::unique_lock lock(mutex_);
     const int64_t usual_ns = orders_.sync_after_ms() * kMillisecond;
-    const int64_t wait_ns = outbox_.behind() ? usual_ns / 4 : usual_ns;
+    const int64_t wait_ns = outbox_.behind() || recorder_.behind() ? usual_ns / 4 : usual_ns;
     lock.unlock();
     WaitReadable({wake_.fd()}, reachable_ ? wait_ns : kRetryNs);
     wake_.Reset();
@@ -124,6 +130,7 @@ bool CoordinatorLink::Sync() {
   outbox_.Fill(request);
   lock.unlock();
   request.set_session(welcome_.session());
+  recorder_.Fill(request, NowNs());
 
   absl::StatusOr<v1::Orders> orders = line_->Ask(&Sessions::Sync, request, kSyncTimeoutNs);
   if (absl::IsNotFound(orders.status())) {
@@ -138,6 +145,7 @@ bool CoordinatorLink::Sync() {
     orders_.set_stop(true);
   if (!orders.ok()) return false;
   outbox_.Acknowledge(*orders);
+  recorder_.Follow(request, *orders);
   if (!Equal(*orders, orders_)) news_.Ring();
   orders_ = *orders;
   return true;
@@ -184,7 +192,7 @@ v1::WorkerReport CoordinatorLink::Leave(const JobStats& total, const std::string
   wake_.Ring();
   thread_.join();
   const int64_t deadline_ns = NowNs() + kSyncTimeoutNs;
-  while (Sync() && !outbox_.all_received() && NowNs() < deadline_ns) {
+  while (Sync() && (!outbox_.all_received() || recorder_.behind()) && NowNs() < deadline_ns) {
   }
   // Even if all was received, since that coordinator may not live to store it.
   const absl::Status left = join_.experiment().empty() ? WriteParting() : absl::OkStatus();
@@ -201,6 +209,7 @@ v1::WorkerReport CoordinatorLink::Leave(const JobStats& total, const std::string
   report.set_failure(failure);
   report.set_restarts(state_.restarts());
   report.set_launch_floor_us(LaunchFloorUs(welcome_.calibration(), join_.job()));
+  report.set_deadline_us(static_cast<double>(join_.job().deadline_ns()) / 1e3);
   Summarize(total, report);
   return report;
 }

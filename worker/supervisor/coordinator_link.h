@@ -9,6 +9,7 @@
 #include "common/wait.h"
 #include "gpulane/v1/report.pb.h"
 #include "worker/supervisor/outbox.h"
+#include "worker/supervisor/recorder.h"
 
 namespace gpulane {
 
@@ -26,6 +27,8 @@ class CoordinatorLink {
   bool reachable() const { return reachable_; }
   // Rings when the orders have changed.
   const Doorbell& news() const { return news_; }
+  // What it holds goes up with the calls.
+  Recorder& recorder() { return recorder_; }
 
   // Sends a changed state at once, and the figures with the next call. Returns the jobs so far.
   uint64_t Update(const v1::SyncRequest& state, const JobStats& figures);
@@ -51,11 +54,14 @@ class CoordinatorLink {
   const Doorbell news_;
   const Doorbell wake_;
   std::atomic<bool> reachable_ = true;
+  Recorder recorder_;
 
   mutable std::mutex mutex_;
   v1::Orders orders_;
   v1::SyncRequest state_;
   Outbox outbox_;
+  int64_t missed_ns_ = 0;
+  int64_t worked_ns_ = 0;
 
   absl::Status last_answer_;  // The thread's own.
   std::jthread thread_;

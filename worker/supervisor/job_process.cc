@@ -133,6 +133,7 @@ std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
     folder.Add(record, channel_->progress.measure_from_ns.load(std::memory_order_relaxed));
   });
   folder.AddLost(channel_->records.TakeLost());
+  if (Recorder* recorder = folder.recorder()) recorder->AddHolds(channel_->holds);
   const GateKeeper::Figures gated = gate_->TakeFigures();
   const uint64_t cpu_ns = TakeCpuNs();
   const bool was_running = running_at_ns_ != 0;

@@ -80,6 +80,10 @@ void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
                   schedule.jitter, ParseFraction);
   flags.AddParsed("--seed", "N", "Seed of the random gaps (default 1)", schedule.seed,
                   CountParser(0, UINT64_MAX));
+  flags.AddParsed("--active", "TIME", "With --quiet: jobs come for this long,", schedule.active_ns,
+                  ParsePositiveTimeNs);
+  flags.AddParsed("--quiet", "TIME", "then none for this long, and so on", schedule.quiet_ns,
+                  ParsePositiveTimeNs);
   flags.AddParsed("--deadline", "TIME", "A job with more latency is a miss (default: the period)",
                   options.deadline_ns, ParsePositiveTimeNs);
 }
@@ -125,12 +129,15 @@ absl::Status CompleteRealtime(const Flags& flags, WorkerOptions& options) {
   if (schedule.period_ns < kShortestPeriodNs || schedule.period_ns > kLongestPeriodNs) {
     return Invalid("--period must be from 10us (100kHz) to 24h");
   }
+  if (flags.Given("--active") != flags.Given("--quiet"))
+    return Invalid("--active and --quiet go together; give both, or neither");
   // Random arrivals stand for requests that nobody can foresee, unless the user says otherwise.
   options.join.mutable_job()->set_due_times_known(options.notice == WorkerOptions::Switch::kAuto
                                                       ? schedule.arrivals == Arrivals::kPeriodic
                                                       : options.notice ==
                                                             WorkerOptions::Switch::kOn);
   options.join.mutable_job()->set_period_ns(schedule.period_ns);
+  options.join.mutable_job()->set_deadline_ns(options.deadline_ns);
   return RefuseUnless(schedule.arrivals == Arrivals::kJittered, flags, {"--jitter"},
                       "--arrivals jittered");
 }
@@ -152,7 +159,7 @@ absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
       {"--workload",    "--blocks",   "--threads", "--iterations", "--matrix", "--bytes",
        "--copy-in",     "--copy-out", "--slice",   "--samples",    "--chunks", "--copy",
        "--host-memory", "--launch",   "--wait",    "--arrivals",   "--jitter", "--seed",
-       "--jobs",        "--queue",    "--sched"},
+       "--jobs",        "--queue",    "--sched",   "--active",     "--quiet"},
       "a built-in workload, not a command"));
   const int64_t period_ns = options.job.schedule.period_ns;
   if (flags.Given("--period") && (period_ns < kShortestPeriodNs || period_ns > kLongestPeriodNs)) {
@@ -170,6 +177,7 @@ absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
   job.set_warps(UINT32_MAX);
   job.set_copy_bytes(UINT32_MAX);
   job.set_period_ns(period_ns);
+  job.set_deadline_ns(options.deadline_ns);
   job.set_due_times_known(options.notice == WorkerOptions::Switch::kOn ||
                           (options.notice == WorkerOptions::Switch::kAuto && period_ns > 0));
   return absl::OkStatus();
@@ -203,11 +211,11 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   options.join.set_grace_ms(options.grace_ns / kMillisecond);
   options.join.set_workload(kWorkloadNames.at(static_cast<size_t>(workload.kind)));
 
-  RETURN_IF_ERROR(
-      RefuseUnless(realtime, flags,
-                   {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline",
-                    "--gate", "--notice", "--rank", "--copy-in", "--copy-out", "--wait"},
-                   "--class realtime"));
+  RETURN_IF_ERROR(RefuseUnless(
+      realtime, flags,
+      {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline", "--gate",
+       "--notice", "--rank", "--copy-in", "--copy-out", "--wait", "--active", "--quiet"},
+      "--class realtime"));
   if (!options.command.empty()) return CompleteCommand(flags, options);
   RETURN_IF_ERROR(
       RefuseUnless(false, flags, {"--no-preload", "--restart"}, "a command, given after --"));

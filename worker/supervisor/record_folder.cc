@@ -6,15 +6,6 @@
 #include "common/abi/clock.h"
 
 namespace gpulane {
-namespace {
-
-bool InOrder(const abi::JobRecord& record) {
-  return record.due_ns <= record.submitted_ns && record.submitted_ns <= record.started_ns &&
-         record.started_ns <= record.finished_ns && record.finished_ns <= record.observed_ns &&
-         record.clock_error_ns >= 0;
-}
-
-}  // namespace
 
 void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
   const bool part = (record.flags & abi::JobRecord::kPart) != 0;
@@ -28,6 +19,7 @@ void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
     return;
   }
   if (!InOrder(record)) return AddLost(part ? 0 : 1);
+  if (recorder_ != nullptr) recorder_->AddJob(record);
   if (const uint32_t number = record.flags >> abi::JobRecord::kStreamShift;
       number > 0 && number <= abi::kMostStreams) {
     if (interval_.streams.size() < number) interval_.streams.resize(number);
@@ -50,6 +42,7 @@ void RecordFolder::Add(const abi::JobRecord& record, int64_t measure_from_ns) {
     interval_.run_time.Add(record.finished_ns - record.started_ns);
   }
   interval_.latency.Add(latency_ns);
+  if (realtime_) interval_.NoteIfSlow(record);
   interval_.clock_error_ns = std::max<uint64_t>(interval_.clock_error_ns, record.clock_error_ns);
   Cover(record.observed_ns, measure_from_ns);
 

@@ -4,14 +4,18 @@
 
 #include "common/abi/channel.h"
 #include "common/job_stats.h"
+#include "worker/supervisor/recorder.h"
 
 namespace gpulane {
 
 // Folds one worker's job records into statistics, an interval at a time.
 class RecordFolder {
  public:
-  // With a deadline of 0, nothing is a miss.
-  explicit RecordFolder(int64_t deadline_ns) : deadline_ns_(deadline_ns) {}
+  // With a deadline of 0, nothing is a miss. A recorder is shown each job, and must outlive this.
+  explicit RecordFolder(int64_t deadline_ns, bool realtime = true, Recorder* recorder = nullptr)
+      : deadline_ns_(deadline_ns), realtime_(realtime), recorder_(recorder) {}
+
+  Recorder* recorder() const { return recorder_; }
 
   // `measure_from_ns` is the end of warm-up.
   void Add(const abi::JobRecord& record, int64_t measure_from_ns);
@@ -43,6 +47,8 @@ class RecordFolder {
   void ExtendStreak(uint64_t misses);
 
   const int64_t deadline_ns_;
+  const bool realtime_;
+  Recorder* const recorder_;
   JobStats interval_;
   JobStats total_;
   bool bursts_ = false;

@@ -22,7 +22,7 @@ class Supervisor {
         link_(link),
         job_(job),
         signals_(signals),
-        folder_(options.deadline_ns) {}
+        folder_(options.deadline_ns, options.realtime(), &link.recorder()) {}
 
   // Returns the worker's own report, once its work is done or it has been stopped.
   v1::WorkerReport Run();

@@ -1,0 +1,204 @@
+#include "server/policy/steering.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "common/abi/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "server/policy/gating.h"
+
+namespace gpulane {
+namespace {
+
+// Half of the 1% that may miss. The rest is for the moments in which it reacts.
+constexpr double kAllowedMisses = 0.005;
+constexpr double kMostDebt = 1.5;
+// It loosens only while the p99 is within this part of the deadline.
+constexpr double kComfort = 0.85;
+
+constexpr int64_t kSettlingNs = 300 * kMillisecond;
+constexpr int64_t kFirstCalmNs = 2 * kSecond;
+constexpr int64_t kFirstSilenceNs = kSecond;
+constexpr int64_t kTopTrialNs = 2 * kSecond;
+constexpr int64_t kFirstTopBarNs = 30 * kSecond;
+// Tightening this soon after loosening shows that that was a mistake.
+constexpr int64_t kRegretNs = 10 * kSecond;
+constexpr int64_t kLongestBackoffNs = 600 * kSecond;
+constexpr int64_t kUnknownSpanNs = INT64_MAX / 4;
+
+void BackOff(int64_t& ns) { ns = std::max(ns, std::min(4 * ns, kLongestBackoffNs)); }
+
+std::string TimeText(int64_t ns) { return FormatTime(static_cast<double>(ns)); }
+
+}  // namespace
+
+Ladder LadderFor(const Capacity& capacity, const Claim& realtime) {
+  const uint32_t most = realtime.reserve_sms;
+  Ladder ladder{.quiet = {.sms = realtime.resident() ? most : 0}};
+  std::vector<Rung>& rungs = ladder.rungs;
+  const bool fits = FitsInReservation(capacity, realtime);
+  if (!realtime.resident()) {
+    rungs.push_back({.gate = v1::GATE_OFF, .exposed = true});
+    // On the host device any share is a whole CPU.
+    Claim less = realtime;
+    for (less.reserve_sms = capacity.step(); !capacity.host() && less.reserve_sms < most;
+         less.reserve_sms *= 2) {
+      if (FitsInReservation(capacity, less)) rungs.push_back({.sms = less.reserve_sms});
+    }
+    if (!fits && realtime.job.due_times_known())
+      rungs.push_back({.sms = most, .notice = false, .exposed = true});
+  }
+  ladder.usual = rungs.size();
+  rungs.push_back({.sms = most});
+  const bool has_both = realtime.job.command() && !realtime.job.due_times_known();
+  if (realtime.gate != v1::GATE_OFF && !has_both)
+    rungs.push_back({.sms = most, .gate = fits ? v1::GATE_ON : v1::GATE_AUTO, .both = true});
+  return ladder;
+}
+
+Rivals RivalsOf(const Claim& realtime, std::span<const Claim> claims) {
+  Rivals rivals;
+  for (const Claim& claim : claims) {
+    if (claim.realtime || (claim.copies() && realtime.job.copy_bytes() == 0)) continue;
+    rivals.span_ns = std::max(rivals.span_ns, claim.span_ns == 0 ? kUnknownSpanNs : claim.span_ns);
+    rivals.identity += std::hash<std::string>()(claim.name);
+  }
+  return rivals;
+}
+
+Controller::Controller(const Capacity& capacity, const Claim& realtime, int64_t now_ns)
+    : ladder_(LadderFor(capacity, realtime)),
+      deadline_ns_(realtime.job.deadline_ns()),
+      rung_(ladder_.usual),
+      stretch_ns_(now_ns),
+      calm_ns_(kFirstCalmNs),
+      top_bar_ns_(kFirstTopBarNs),
+      last_job_ns_(now_ns),
+      silence_ns_(std::max(kFirstSilenceNs, 20 * std::clamp<int64_t>(realtime.job.period_ns(), 0,
+                                                                     86400 * kSecond))) {}
+
+std::string Controller::Observe(int64_t now_ns, const JobStats& jobs, const Rivals& rivals,
+                                bool stalled) {
+  if (std::exchange(rivals_, rivals.identity) != rivals.identity) {
+    // What it has learnt was about other bulk work.
+    calm_ns_ = kFirstCalmNs;
+    top_bar_ns_ = kFirstTopBarNs;
+    top_barred_until_ns_ = 0;
+    BeginStretch(now_ns);
+  }
+  const std::string silence = FollowSilence(now_ns, jobs, stalled);
+  if (ladder_.rungs[rung_].exposed && tail_ns_ + rivals.span_ns > deadline_ns_) {
+    const std::string moved =
+        Move(now_ns, ladder_.usual, "tightens", "a bulk kernel may now be too long to wait for");
+    if (!quiet_ && silence.empty()) return moved;
+  }
+  if (quiet_ || !silence.empty() || now_ns < settled_ns_) return silence;
+
+  const uint64_t misses = DeviceMisses(jobs);
+  latency_.Merge(jobs.latency);
+  jobs_ += jobs.Accounted();
+  misses_ += misses;
+  debt_ = std::max(0.0, debt_ + static_cast<double>(misses) -
+                            kAllowedMisses * static_cast<double>(jobs.Accounted()));
+  // With nobody to protect it from, neither way changes anything.
+  if (rivals.span_ns == 0) debt_ = 0;
+  return debt_ > kMostDebt ? Tighten(now_ns) : Loosen(now_ns, rivals);
+}
+
+std::string Controller::FollowSilence(int64_t now_ns, const JobStats& jobs, bool stalled) {
+  if (jobs.Accounted() == 0 && !stalled) {
+    if (quiet_ || now_ns - last_job_ns_ < silence_ns_) return "";
+    // Where coming back costs too many of its jobs, it has to be silent for longer.
+    const bool costly = static_cast<double>(misses_of_return_) >
+                        kAllowedMisses * static_cast<double>(jobs_since_return_);
+    misses_of_return_ = 0;
+    if (costly) BackOff(silence_ns_);
+    quiet_ = !costly && ladder_.quiet != ladder_.rungs[rung_];
+    return quiet_ ? "lends out its SMs, as it has had no job for " + TimeText(now_ns - last_job_ns_)
+                  : "";
+  }
+  last_job_ns_ = now_ns;
+  const bool returned = std::exchange(quiet_, false);
+  if (returned) {
+    jobs_since_return_ = 0;
+    returning_until_ns_ = settled_ns_ = now_ns + kSettlingNs;
+    BeginStretch(now_ns);
+  }
+  jobs_since_return_ += jobs.Accounted();
+  if (now_ns < returning_until_ns_) misses_of_return_ += DeviceMisses(jobs);
+  return returned ? "restores its protection, as it has jobs again" : "";
+}
+
+uint64_t Controller::DeviceMisses(const JobStats& jobs) const {
+  const auto fast_on_device = [&](const abi::JobRecord& job) {
+    return job.finished_ns - job.submitted_ns <= deadline_ns_;
+  };
+  if (jobs.slowest.empty()) return jobs.deadline_misses;
+  const auto late =
+      static_cast<uint64_t>(std::ranges::count_if(jobs.slowest, std::not_fn(fast_on_device)));
+  // The slowest stand for the rest.
+  return jobs.deadline_misses <= jobs.slowest.size()
+             ? std::min(late, jobs.deadline_misses)
+             : jobs.deadline_misses / jobs.slowest.size() * late;
+}
+
+double Controller::MissRate() const {
+  return static_cast<double>(misses_) / static_cast<double>(std::max<uint64_t>(jobs_, 1));
+}
+
+std::string Controller::Tighten(int64_t now_ns) {
+  const std::string reason =
+      fmt::format("{} of its last {} missed the deadline of {}", WithCommas(misses_),
+                  Counted(jobs_, "job"), TimeText(deadline_ns_));
+  debt_ = std::min(debt_, 2 * kMostDebt);
+  if (rung_ > ladder_.usual) {
+    // Pausing bulk is dear, and does nothing against a deadline that the job itself overruns.
+    if (now_ns - stretch_ns_ < kTopTrialNs || MissRate() < rate_before_top_ / 2) return "";
+    top_barred_until_ns_ = now_ns + top_bar_ns_;
+    BackOff(top_bar_ns_);
+    return Move(
+        now_ns, ladder_.usual, "steps back",
+        "its tightest protection did not help: " + reason + "; raise --deadline or --reserve");
+  }
+  if (rung_ == ladder_.usual &&
+      (rung_ + 1 == ladder_.rungs.size() || now_ns < top_barred_until_ns_))
+    return "";
+  if (loosened_ns_ != 0 && now_ns - std::exchange(loosened_ns_, 0) < kRegretNs) BackOff(calm_ns_);
+  rate_before_top_ = MissRate();
+  return Move(now_ns, std::max(rung_ + 1, ladder_.usual), "tightens", reason);
+}
+
+std::string Controller::Loosen(int64_t now_ns, const Rivals& rivals) {
+  const std::optional<uint64_t> p99_ns = latency_.QuantileNs(990);
+  if (now_ns - stretch_ns_ < calm_ns_ || !p99_ns) return "";
+  const auto tail_ns = static_cast<int64_t>(std::min<uint64_t>(*p99_ns, kUnknownSpanNs));
+  const bool calm = MissRate() <= kAllowedMisses;
+  const int64_t calm_for_ns = now_ns - stretch_ns_;
+  BeginStretch(now_ns);
+  if (rung_ == 0 || rivals.span_ns == 0 || !calm) return "";
+  const int64_t expected_ns = tail_ns + (ladder_.rungs[rung_ - 1].exposed ? rivals.span_ns : 0);
+  if (static_cast<double>(expected_ns) > kComfort * static_cast<double>(deadline_ns_)) return "";
+  loosened_ns_ = now_ns;
+  tail_ns_ = tail_ns;
+  return Move(now_ns, rung_ - 1, "loosens",
+              fmt::format("its p99 has been {} for {}, against a deadline of {}", TimeText(tail_ns),
+                          TimeText(calm_for_ns), TimeText(deadline_ns_)));
+}
+
+std::string Controller::Move(int64_t now_ns, size_t rung, const char* verb,
+                             const std::string& reason) {
+  rung_ = rung;
+  settled_ns_ = now_ns + kSettlingNs;
+  debt_ = 0;
+  BeginStretch(now_ns);
+  return fmt::format("{}, as {}", verb, reason);
+}
+
+void Controller::BeginStretch(int64_t now_ns) {
+  stretch_ns_ = now_ns;
+  latency_ = {};
+  jobs_ = misses_ = 0;
+}
+
+}  // namespace gpulane

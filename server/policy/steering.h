@@ -1,0 +1,88 @@
+// The auto policy's controller: it moves one realtime worker up and down a ladder of protection, so
+// that its deadline holds at the least cost to bulk. Pure.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/job_stats.h"
+#include "server/policy/ledger.h"
+
+namespace gpulane {
+
+struct Ladder {
+  // From the cheapest for bulk. None reserves more than the worker was admitted with.
+  std::vector<Rung> rungs;
+  // The one that protect would give.
+  size_t usual = 0;
+  // For a worker with no jobs. It costs bulk nothing until one comes.
+  Rung quiet;
+};
+
+Ladder LadderFor(const Capacity& capacity, const Claim& realtime);
+
+// The bulk work that could hold up a realtime worker's job.
+struct Rivals {
+  // Their longest stretch between two waits: 0 if there are none, and very long while unknown.
+  int64_t span_ns = 0;
+  // Changes when one comes or goes.
+  size_t identity = 0;
+};
+
+Rivals RivalsOf(const Claim& realtime, std::span<const Claim> claims);
+
+class Controller {
+ public:
+  // The claim must have a deadline.
+  Controller(const Capacity& capacity, const Claim& realtime, int64_t now_ns);
+
+  const Rung& rung() const { return quiet_ ? ladder_.quiet : ladder_.rungs[rung_]; }
+
+  // Takes the jobs since the last call. Returns the decision and its reason, if it has made one.
+  std::string Observe(int64_t now_ns, const JobStats& jobs, const Rivals& rivals,
+                      bool stalled = false);
+
+ private:
+  std::string FollowSilence(int64_t now_ns, const JobStats& jobs, bool stalled);
+  // The misses that more protection might have prevented.
+  uint64_t DeviceMisses(const JobStats& jobs) const;
+  std::string Tighten(int64_t now_ns);
+  std::string Loosen(int64_t now_ns, const Rivals& rivals);
+  std::string Move(int64_t now_ns, size_t rung, const char* verb, const std::string& reason);
+  void BeginStretch(int64_t now_ns);
+  double MissRate() const;
+
+  Ladder ladder_;
+  int64_t deadline_ns_;
+  size_t rung_;
+  size_t rivals_ = 0;
+
+  // Jobs from before this time may still have run under the rung before.
+  int64_t settled_ns_ = 0;
+  // Since the stretch began.
+  int64_t stretch_ns_;
+  Histogram latency_;
+  uint64_t jobs_ = 0;
+  uint64_t misses_ = 0;
+  // Misses beyond the allowance, which jobs on time pay off.
+  double debt_ = 0;
+
+  int64_t calm_ns_;  // How long all must go well before it loosens.
+  int64_t loosened_ns_ = 0;
+  int64_t tail_ns_ = 0;  // The p99 that it last loosened on.
+  double rate_before_top_ = 0;
+  int64_t top_barred_until_ns_ = 0;
+  int64_t top_bar_ns_;
+
+  bool quiet_ = false;
+  int64_t last_job_ns_;
+  int64_t silence_ns_;  // How long it must have had no job to count as quiet.
+  // Since it last came back: its jobs, and those missed before protection was back too.
+  uint64_t jobs_since_return_ = 0;
+  uint64_t misses_of_return_ = 0;
+  int64_t returning_until_ns_ = 0;
+};
+
+}  // namespace gpulane
