@@ -81,6 +81,12 @@ absl::StatusOr<v1::Events> Connection::GetEvents(const v1::GetEventsRequest& req
   return Call(*stub_->service, &Service::GetEvents, request, kQueryTimeoutNs);
 }
 
+absl::StatusOr<v1::Trace> Connection::GetTrace(const std::string& duration) const {
+  v1::GetTraceRequest request;
+  request.set_duration(duration);
+  return Call(*stub_->service, &Service::GetTrace, request, kChangeTimeoutNs);
+}
+
 absl::StatusOr<v1::Policies> Connection::GetPolicy() const {
   return Call(*stub_->service, &Service::GetPolicy, v1::GetPolicyRequest(), kQueryTimeoutNs);
 }

@@ -29,6 +29,7 @@ class Connection {
   absl::StatusOr<v1::Status> GetStatus() const;
   absl::StatusOr<v1::Report> GetReport(const v1::GetReportRequest& request) const;
   absl::StatusOr<v1::Events> GetEvents(const v1::GetEventsRequest& request) const;
+  absl::StatusOr<v1::Trace> GetTrace(const std::string& duration) const;
   absl::StatusOr<v1::Policies> GetPolicy() const;
   absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name) const;
   absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request) const;

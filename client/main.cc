@@ -13,6 +13,7 @@ constexpr const char* kExamples = R"(  gpuctl status
   gpuctl events --since 1h
   gpuctl policy set reserve
   gpuctl doctor
+  gpuctl tune small-gemm --p99 200us
   gpuctl evaluate --help)";
 
 absl::Status Dispatch(const std::vector<Command>& commands, const CommandLine& flags,
@@ -20,6 +21,13 @@ absl::Status Dispatch(const std::vector<Command>& commands, const CommandLine& f
   const auto chosen =
       std::ranges::find_if(commands, [](const Command& command) { return command.flags.Chosen(); });
   if (chosen == commands.end()) return Invalid("name a command, such as status; see gpuctl --help");
+  if (std::ranges::count(chosen->formats, format) == 0) {
+    return Invalid(
+        "{}",
+        format == Format::kHtml
+            ? "--format html is for report, evaluate, tune and show; use table, json or csv here"
+            : "this command has one format; leave --format out");
+  }
   Invocation invocation{.format = format};
   ASSIGN_OR_RETURN(invocation.address,
                    chosen->local ? Address::ParseSocket(flags.address()) : flags.ParseAddress());
@@ -33,13 +41,18 @@ int main(int argc, char** argv) {
   gpulane::CommandLine flags("gpuctl", "Shows and controls how this node's GPUs are shared.",
                              gpulane::kExamples);
   gpulane::Format format = gpulane::Format::kTable;
-  flags.AddParsed(
-      "--format", "FORMAT", "table (default), json or csv", format,
-      [](const std::string& text) { return gpulane::ParseChoice(text, {"table", "json", "csv"}); });
+  flags.AddParsed("--format", "FORMAT",
+                  "table (default), json, csv, or html for report, evaluate, tune and show", format,
+                  [](const std::string& text) {
+                    return gpulane::ParseChoice(text, {"table", "json", "csv", "html"});
+                  });
   std::vector<gpulane::Command> commands;
   gpulane::AddQueries(flags, commands);
+  gpulane::AddTop(flags, commands);
+  gpulane::AddTrace(flags, commands);
   gpulane::AddChanges(flags, commands);
   gpulane::AddEvaluate(flags, commands);
+  gpulane::AddResults(flags, commands);
   gpulane::AddCalibrate(flags, commands);
   gpulane::AddDoctor(flags, commands);
   flags.AddTls();

@@ -21,10 +21,11 @@ endfunction()
 
 gpulane_tests(unit_tests
   SOURCES client/calibrate_test.cc client/host_checks_test.cc client/render_test.cc
-    client/verdict_test.cc
+    client/scenario_test.cc client/search_test.cc client/verdict_test.cc
     common/histogram_test.cc common/table_test.cc common/units_test.cc server/access_test.cc
     server/archive_test.cc server/commands_test.cc server/mps_test.cc server/policy_test.cc
     server/protection_test.cc server/registry_test.cc server/report_book_test.cc
+    server/steering_test.cc
     worker/clock_map_test.cc worker/guest_test.cc worker/outbox_test.cc worker/records_test.cc
     worker/resident_test.cc worker/schedule_test.cc worker/workloads_test.cc
   LINKS gpulane_client gpulane_guest gpulane_server gpulane_supervisor gpulane_workloads rapidcheck)
@@ -49,10 +50,10 @@ gpulane_tests(e2e_tests
 
 if(GPULANE_HAS_CUDA)
   target_sources(e2e_tests PRIVATE e2e/chaos_test.cc e2e/command_grants_test.cc
-    e2e/command_stop_test.cc e2e/doctor_test.cc e2e/grants_test.cc e2e/launch_test.cc
-    e2e/library_test.cc
+    e2e/command_stop_test.cc e2e/doctor_test.cc e2e/grants_test.cc e2e/insight_test.cc
+    e2e/launch_test.cc e2e/library_test.cc
     e2e/mps_faults_test.cc e2e/mps_lifetime_test.cc e2e/preload_test.cc e2e/protect_test.cc
-    e2e/restart_test.cc)
+    e2e/restart_test.cc e2e/tuning_test.cc)
   find_library(DRIVER_STUB cuda PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
   target_compile_definitions(e2e_tests PRIVATE DRIVER_STUB="${DRIVER_STUB}")
   gpulane_program(sessions_benchmark SOURCES benchmarks/sessions_benchmark.cc

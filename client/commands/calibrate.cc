@@ -8,7 +8,7 @@ void AddCalibrate(const Flags& gpuctl, std::vector<Command>& commands) {
   const Flags flags =
       gpuctl.Command("calibrate", "Measure what launches and copies cost on a GPU, and store that",
                      "  gpuctl calibrate --device 1");
-  const auto where = std::make_shared<Scenario>();
+  const auto where = std::make_shared<Venue>();
   flags.AddText("--device", "GPU", "Where to measure (default: the first idle GPU)", where->device);
   flags.AddSwitch("--force", "Measure, without storing, although other programs are using the GPU",
                   where->force);

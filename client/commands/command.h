@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "client/analysis/requirement.h"
 #include "client/connection.h"
 #include "client/render/render.h"
 #include "common/abi/clock.h"
@@ -24,16 +25,26 @@ struct Invocation {
   }
 };
 
+inline const std::vector<Format> kEveryFormat = {Format::kTable, Format::kJson, Format::kCsv,
+                                                 Format::kHtml};
+
 struct Command {
   Flags flags;
   std::function<absl::Status(const Invocation&)> run;
   bool local = false;  // It works only on the coordinator's node.
+  std::vector<Format> formats = {Format::kTable, Format::kJson, Format::kCsv};
 };
+
+// Adds --require.
+void AddRequire(const Flags& flags, std::vector<Requirement>& requirements);
 
 // Each adds its commands to gpuctl's flags. A nested command comes before its parent.
 void AddQueries(const Flags& gpuctl, std::vector<Command>& commands);
 void AddChanges(const Flags& gpuctl, std::vector<Command>& commands);
 void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands);
+void AddResults(const Flags& gpuctl, std::vector<Command>& commands);
+void AddTop(const Flags& gpuctl, std::vector<Command>& commands);
+void AddTrace(const Flags& gpuctl, std::vector<Command>& commands);
 void AddDoctor(const Flags& gpuctl, std::vector<Command>& commands);
 void AddCalibrate(const Flags& gpuctl, std::vector<Command>& commands);
 

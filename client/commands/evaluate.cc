@@ -1,68 +1,210 @@
+// `evaluate` and `tune`.
+
 #include "client/experiment/evaluate.h"
 
+#include <algorithm>
+
 #include "client/commands/command.h"
+#include "client/result_file.h"
+#include "client/scenario/scenario_file.h"
+#include "common/config_file.h"
+#include "common/table.h"
 #include "common/text.h"
 #include "common/units.h"
 
 namespace gpulane {
 namespace {
 
-constexpr const char* kExamples = R"(  gpuctl evaluate
+constexpr const char* kEvaluateExamples = R"(  gpuctl evaluate
   gpuctl evaluate --bulk fma --bulk fma --policies timeslice,reserve --repeats 3
-  gpuctl evaluate --realtime "wide --period 10ms --reserve 20%" --duration 20s
+  gpuctl evaluate small-gemm --save today.json --format html > today.html
+  gpuctl evaluate server.toml --policies protect --require 'p99<200us'
   gpuctl evaluate --device host      # no GPU needed)";
+
+constexpr const char* kTuneExamples = R"(  gpuctl tune small-gemm --p99 50us --output gpulane.toml
+  gpuctl tune server.toml --p99 20ms --policies pool,protect)";
 
 // Jittered, so that arrivals do not fall into step with bulk kernels.
 constexpr const char* kDefaultRealtime = "small --period 2ms --arrivals jittered";
 constexpr const char* kDefaultBulk = "gemm";
-// Workers report ten times a second.
-constexpr int64_t kShortestDurationNs = 200 * kMillisecond;
 
-Flags::Reader AppendTo(std::vector<std::string>& list) {
-  return [&list](const std::string& text) {
-    list.push_back(Printable(text));
+// The flags that the two share. Those that are given win over the scenario's file.
+struct ExperimentFlags {
+  std::optional<std::string> file;
+  Scenario given;
+  Venue venue;
+  std::optional<std::string> save;
+};
+
+Flags::Reader PathInto(std::optional<std::string>& path) {
+  return [&path](const std::string& text) {
+    path = text;
     return absl::OkStatus();
   };
 }
 
-absl::Status Run(Scenario scenario, const Invocation& invocation) {
-  if (scenario.duration_ns < kShortestDurationNs)
-    return Invalid("--duration must be 200ms or more");
-  if (scenario.realtime.empty()) scenario.realtime = {kDefaultRealtime};
-  if (scenario.bulk.empty()) scenario.bulk = {kDefaultBulk};
-  return invocation.Show(Evaluate(invocation.address, scenario));
+absl::Status AddWorker(const std::string& text, bool realtime, Scenario& scenario) {
+  ASSIGN_OR_RETURN(Participant participant, ParseParticipant(text, realtime));
+  return scenario.Add(std::move(participant));
+}
+
+void AddExperimentFlags(const Flags& flags, ExperimentFlags& options) {
+  Scenario& given = options.given;
+  flags.Add("scenario", "[SCENARIO]", "A TOML file, or a name from `gpuctl evaluate --list`",
+            PathInto(options.file));
+  flags.Add("--realtime", "WORKER",
+            fmt::format("A workload and gpuworker options, or -- and a command; repeat for "
+                        "more\n(default \"{}\")",
+                        kDefaultRealtime),
+            [&given](const std::string& text) { return AddWorker(text, true, given); });
+  flags.Add("--bulk", "WORKER", fmt::format("The same, for bulk (default \"{}\")", kDefaultBulk),
+            [&given](const std::string& text) { return AddWorker(text, false, given); });
+  flags.Add("--policies", "A,B", "The policies to try (default: all but auto)",
+            [&given](const std::string& text) {
+              std::ranges::move(Split(text, ","), std::back_inserter(given.policies));
+              return given.policies.empty() ? Invalid("name at least one") : absl::OkStatus();
+            });
+  flags.AddParsed("--duration", "TIME", "Measured time of each run (default 5s)", given.duration_ns,
+                  ParseDuration);
+  flags.AddText("--device", "GPU|host", "Where to measure (default: the first idle GPU)",
+                options.venue.device);
+  flags.AddSwitch("--bulk-first", "Start realtime only once bulk is running", given.bulk_first);
+  flags.AddSwitch("--force", "Go ahead although other programs are using the GPU",
+                  options.venue.force);
+  flags.Add("--save", "FILE", "Also store the result, for show and compare",
+            PathInto(options.save));
+}
+
+absl::StatusOr<Scenario> ScenarioOf(const Flags& flags, const ExperimentFlags& options) {
+  if (options.save) RETURN_IF_ERROR(CheckWritable(*options.save));
+  const Scenario& given = options.given;
+  Scenario scenario = given;
+  if (!options.file) {
+    if (!flags.Given("--realtime")) RETURN_IF_ERROR(AddWorker(kDefaultRealtime, true, scenario));
+    if (!flags.Given("--bulk")) RETURN_IF_ERROR(AddWorker(kDefaultBulk, false, scenario));
+    return scenario;
+  }
+  if (!given.participants.empty())
+    return Invalid(
+        "a scenario lists its own workers; leave out --realtime and --bulk, or put each one's "
+        "words in quotes");
+  ASSIGN_OR_RETURN(scenario, LoadScenario(*options.file));
+  if (flags.Given("--policies")) {
+    scenario.policies = given.policies;
+    scenario.policies_origin = given.policies_origin;
+  }
+  if (flags.Given("--duration")) scenario.duration_ns = given.duration_ns;
+  scenario.bulk_first = scenario.bulk_first || given.bulk_first;
+  return scenario;
+}
+
+// Only pictures need the histograms and timelines, which are long.
+void DropDetail(v1::PolicyResult& result) {
+  for (v1::WorkerReport& worker : *result.mutable_workers()) worker.clear_detail();
+}
+
+void DropDetail(v1::Evaluation& evaluation) {
+  for (v1::WorkerReport& worker : *evaluation.mutable_baselines()) worker.clear_detail();
+  for (v1::PolicyResult& result : *evaluation.mutable_results()) DropDetail(result);
+}
+
+void DropDetail(v1::Tuning& tuning) {
+  DropDetail(*tuning.mutable_trials());
+  DropDetail(*tuning.mutable_best());
+}
+
+// Neither failure keeps the result from the other place.
+template <typename Result>
+absl::Status SaveAndShow(Result result, const ExperimentFlags& options,
+                         const Invocation& invocation) {
+  absl::Status status =
+      options.save ? WriteResult(*options.save, ToJson(result)) : absl::OkStatus();
+  if (invocation.format != Format::kHtml) DropDetail(result);
+  status.Update(Print(Render(result, invocation.format)));
+  return status;
+}
+
+absl::Status ListScenarios() {
+  Table table({{"SCENARIO"}, {"WHAT"}});
+  for (const std::string& name : ShippedScenarios()) {
+    ASSIGN_OR_RETURN(const Scenario scenario, LoadScenario(name));
+    table.AddRow({name, scenario.description});
+  }
+  return Print(table.ToText());
+}
+
+void AddEvaluateCommand(const Flags& gpuctl, std::vector<Command>& commands) {
+  struct Options : ExperimentFlags {
+    std::vector<Requirement> requirements;
+    bool list = false;
+  };
+  const Flags flags = gpuctl.Command(
+      "evaluate", "Measure the same load under each policy, and pick one", kEvaluateExamples);
+  const auto options = std::make_shared<Options>();
+  AddExperimentFlags(flags, *options);
+  flags.AddParsed("--repeats", "N", "Run everything N times, for medians and confidence intervals",
+                  options->given.repeats, ParseRepeats);
+  AddRequire(flags, options->requirements);
+  flags.AddSwitch("--list", "List the scenarios that come with gpulane", options->list);
+  const auto run = [flags, options](const Invocation& invocation) -> absl::Status {
+    if (options->list) return ListScenarios();
+    ASSIGN_OR_RETURN(Scenario scenario, ScenarioOf(flags, *options));
+    if (flags.Given("--repeats")) scenario.repeats = options->given.repeats;
+    ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
+                     Evaluate(invocation.address, options->venue, scenario));
+    RETURN_IF_ERROR(SaveAndShow(evaluation, *options, invocation));
+    return CheckRequirements(options->requirements, evaluation);
+  };
+  commands.push_back({flags, run, /*local=*/true, kEveryFormat});
+}
+
+// An operator's own config has more in it than tune would put back.
+absl::Status CheckReplaceable(const std::string& path) {
+  RETURN_IF_ERROR(CheckWritable(path));
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
+    return absl::OkStatus();
+  const absl::StatusOr<std::vector<Setting>> settings = ReadConfigFile(path);
+  const auto tuned = [](const Setting& setting) {
+    return setting.name == "policy" || setting.name == "reserve" || setting.name == "headroom";
+  };
+  if (settings.ok() && std::ranges::all_of(*settings, tuned)) return absl::OkStatus();
+  return Invalid("{} holds more than tune would put back; name a new file, and copy its lines over",
+                 Printable(path));
+}
+
+void AddTuneCommand(const Flags& gpuctl, std::vector<Command>& commands) {
+  struct Options : ExperimentFlags {
+    int64_t target_ns = 0;
+    std::optional<std::string> output;
+  };
+  const Flags flags = gpuctl.Command(
+      "tune", "Find the settings that meet a p99 at the least cost to bulk", kTuneExamples);
+  const auto options = std::make_shared<Options>();
+  flags.AddParsed("--p99", "TIME", "The realtime workers' target (required)", options->target_ns,
+                  ParsePositiveTimeNs);
+  flags.Add("--output", "FILE", "Write the config here, for gpucoordinator --config",
+            PathInto(options->output));
+  AddExperimentFlags(flags, *options);
+  const auto run = [flags, options](const Invocation& invocation) -> absl::Status {
+    if (options->target_ns == 0) return Invalid("give the target, as --p99 200us");
+    if (options->output) RETURN_IF_ERROR(CheckReplaceable(*options->output));
+    ASSIGN_OR_RETURN(const Scenario scenario, ScenarioOf(flags, *options));
+    ASSIGN_OR_RETURN(const v1::Tuning tuning,
+                     Tune(invocation.address, options->venue, scenario, options->target_ns));
+    absl::Status status = SaveAndShow(tuning, *options, invocation);
+    if (!tuning.met()) status.Update(Unmet("the target was not met, so there is no config"));
+    if (tuning.met() && options->output)
+      status.Update(WriteResult(*options->output, tuning.config()));
+    return status;
+  };
+  commands.push_back({flags, run, /*local=*/true, kEveryFormat});
 }
 
 }  // namespace
 
 void AddEvaluate(const Flags& gpuctl, std::vector<Command>& commands) {
-  const Flags flags = gpuctl.Command(
-      "evaluate", "Measure the same load under each policy, and pick one", kExamples);
-  const auto scenario = std::make_shared<Scenario>();
-  flags.Add(
-      "--realtime", "WORKER",
-      fmt::format("A workload, then gpuworker options; repeat for more workers\n(default \"{}\")",
-                  kDefaultRealtime),
-      AppendTo(scenario->realtime));
-  flags.Add("--bulk", "WORKER", fmt::format("The same, for bulk (default \"{}\")", kDefaultBulk),
-            AppendTo(scenario->bulk));
-  flags.Add("--policies", "A,B", "The policies to compare (default: all)",
-            [scenario](const std::string& text) {
-              std::ranges::move(Split(text, ","), std::back_inserter(scenario->policies));
-              return scenario->policies.empty() ? Invalid("name at least one") : absl::OkStatus();
-            });
-  flags.AddParsed("--duration", "TIME", "Measured time of each run (default 5s)",
-                  scenario->duration_ns, ParsePositiveTimeNs);
-  flags.AddParsed("--repeats", "N", "Run everything N times, and show the medians",
-                  scenario->repeats,
-                  [](const std::string& text) { return ParseCount(text, 1, 99); });
-  flags.AddText("--device", "GPU|host", "Where to measure (default: the first idle GPU)",
-                scenario->device);
-  flags.AddSwitch("--bulk-first", "Start realtime only once bulk is running", scenario->bulk_first);
-  flags.AddSwitch("--force", "Go ahead although other programs are using the GPU", scenario->force);
-  commands.push_back(
-      {flags, [scenario](const Invocation& invocation) { return Run(*scenario, invocation); },
-       /*local=*/true});
+  AddEvaluateCommand(gpuctl, commands);
+  AddTuneCommand(gpuctl, commands);
 }
 
 }  // namespace gpulane

@@ -28,10 +28,13 @@ void AddQueries(const Flags& gpuctl, std::vector<Command>& commands) {
                                       "  gpuctl report --worker camera --since 5m --format csv");
   const auto request = std::make_shared<v1::GetReportRequest>();
   AddFilters(report, *request->mutable_worker(), *request->mutable_since());
-  commands.push_back({report, [request](const Invocation& invocation) -> absl::Status {
+  commands.push_back({report,
+                      [request](const Invocation& invocation) -> absl::Status {
                         ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
+                        request->set_timeline(invocation.format == Format::kHtml);
                         return invocation.Show(connection.GetReport(*request));
-                      }});
+                      },
+                      /*local=*/false, kEveryFormat});
 
   const Flags events =
       gpuctl.Command("events", "Show what has happened: arrivals, refusals, faults, changes",

@@ -1,7 +1,5 @@
 #include "client/experiment/calibrate.h"
 
-#include <google/protobuf/util/time_util.h>
-
 #include <algorithm>
 #include <map>
 
@@ -78,7 +76,7 @@ v1::Thresholds ThresholdsOf(const v1::Calibration& calibration) {
   return found;
 }
 
-absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Scenario& where,
+absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Venue& where,
                                           absl::Status& stored) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Testbed> testbed, Testbed::Open(address, where));
   if (testbed->device().uuid() == kHostDevice)
@@ -86,13 +84,12 @@ absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Scenario
   RETURN_IF_ERROR(testbed->SetPolicy("timeslice"));
   std::fputs("Measuring, which takes under a minute.\n", stderr);
 
-  using google::protobuf::util::TimeUtil;
   v1::Calibration calibration;
   calibration.set_format_version(1);
   calibration.set_device(testbed->device().uuid());
   calibration.set_device_name(testbed->device().name());
   calibration.set_driver(DriverVersion().value_or("unknown"));
-  calibration.set_time(TimeUtil::ToString(TimeUtil::TimeTToTimestamp(std::time(nullptr))));
+  calibration.set_time(TimeNow());
   RETURN_IF_ERROR(AddTimings("gpulane-calibrate", *testbed, calibration));
   if (const absl::Status nested = AddTimings("gpulane-device-launch", *testbed, calibration);
       !nested.ok()) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/experiment/scenario.h"
+#include "client/scenario/scenario.h"
 #include "common/address.h"
 #include "gpulane/v1/calibration.pb.h"
 
@@ -8,7 +8,7 @@ namespace gpulane {
 
 // Measures the idle GPU that `where` names, and has the coordinator store the result. If only that
 // fails, the result is returned with the cause in `stored`.
-absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Scenario& where,
+absl::StatusOr<v1::Calibration> Calibrate(const Address& address, const Venue& where,
                                           absl::Status& stored);
 
 // Pure.

@@ -1,82 +1,60 @@
 #include "client/experiment/evaluate.h"
 
-#include <algorithm>
-
-#include "client/experiment/testbed.h"
+#include "client/analysis/conclusion.h"
+#include "client/experiment/bench.h"
 #include "common/grant_text.h"
-#include "common/units.h"
 
 namespace gpulane {
-namespace {
 
-// The baselines are taken without MPS.
-constexpr const char* kBaselinePolicy = "timeslice";
-
-absl::StatusOr<std::vector<std::string>> ChoosePolicies(const Connection& connection,
-                                                        const std::vector<std::string>& asked) {
-  ASSIGN_OR_RETURN(const v1::Policies policies, connection.GetPolicy());
-  std::vector<std::string> known;
-  for (const v1::Policy& policy : policies.available()) known.push_back(policy.name());
-  if (asked.empty()) return known;
-  std::vector<std::string> chosen;
-  for (const std::string& name : asked) {
-    const absl::StatusOr<size_t> found = ParseChoice(name, known);
-    if (!found.ok()) return Prefixed("--policies", found.status());
-    if (std::ranges::count(chosen, known[*found]) == 0) chosen.push_back(known[*found]);
-  }
-  return chosen;
-}
-
-// One worker of each kind.
-std::vector<Participant> Baselines(std::vector<Participant> participants) {
-  std::erase_if(participants, [](const Participant& one) { return one.kind != one.name; });
-  for (Participant& participant : participants) {
-    // Slicing is a means of protection, so what it costs counts against the policy.
-    if (!participant.realtime)
-      participant.options.insert(participant.options.end(), {"--slice", "1"});
-  }
-  return participants;
-}
-
-}  // namespace
-
-absl::StatusOr<v1::Evaluation> Evaluate(const Address& address, const Scenario& scenario) {
-  ASSIGN_OR_RETURN(const std::vector<Participant> participants, ParticipantsOf(scenario));
-  for (const Participant& participant : participants) RETURN_IF_ERROR(CheckOptions(participant));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Testbed> testbed, Testbed::Open(address, scenario));
-  ASSIGN_OR_RETURN(const auto policies, ChoosePolicies(testbed->connection(), scenario.policies));
-
-  // A policy that cannot work here should say so before anything is measured.
-  for (const std::string& policy : policies) {
-    RETURN_IF_ERROR(Prefixed("leave " + policy + " out of --policies, or mend this",
-                             testbed->SetPolicy(policy)));
-  }
-
-  const std::vector<Participant> baselines = Baselines(participants);
-  Progress progress(scenario.repeats * (baselines.size() + policies.size()));
-  std::vector<Round> rounds(scenario.repeats);
-  for (Round& round : rounds) {
-    for (const Participant& baseline : baselines) {
-      progress.BeginStep(baseline.name + " alone");
-      ASSIGN_OR_RETURN(const WorkerReports alone,
-                       testbed->Measure(kBaselinePolicy, {&baseline, 1}, progress));
-      round.alone.MergeFrom(alone);
-    }
-    for (const std::string& policy : policies) {
-      progress.BeginStep("both under " + policy);
-      ASSIGN_OR_RETURN(round.by_policy[policy], testbed->Measure(policy, participants, progress));
+absl::StatusOr<v1::Evaluation> Evaluate(const Address& address, const Venue& venue,
+                                        const Scenario& scenario) {
+  ASSIGN_OR_RETURN(Bench bench, Bench::Open(address, venue, scenario));
+  std::vector<Treatment> treatments;
+  std::vector<Series> measured;
+  for (const std::string& policy : bench.policies()) {
+    for (const std::vector<Choice>& choices : Combinations(scenario.sweep)) {
+      treatments.push_back({policy, choices});
+      measured.push_back({treatments.back()});
     }
   }
-
-  v1::Evaluation evaluation;
-  evaluation.set_format_version(1);
-  evaluation.set_cpu_figures(testbed->device().uuid() == kHostDevice);
-  evaluation.set_device_name(testbed->device().name());
-  evaluation.mutable_realtime()->Add(scenario.realtime.begin(), scenario.realtime.end());
-  evaluation.mutable_bulk()->Add(scenario.bulk.begin(), scenario.bulk.end());
-  evaluation.set_seconds(static_cast<double>(scenario.duration_ns) / kSecond);
-  Judge(participants, policies, rounds, evaluation);
+  Progress progress(scenario.repeats * (bench.BaselineRuns(treatments) + treatments.size()));
+  for (size_t round = 0; round < scenario.repeats; ++round) {
+    bench.ForgetBaselines();
+    // Each round begins elsewhere, so that a card that warms up favours none.
+    const size_t first = round * std::max<size_t>(1, measured.size() / scenario.repeats);
+    for (size_t i = 0; i < measured.size(); ++i) {
+      Series& series = measured[(first + i) % measured.size()];
+      ASSIGN_OR_RETURN(series.trials.emplace_back(),
+                       bench.Run(series.treatment, scenario.duration_ns, progress));
+    }
+  }
+  v1::Evaluation evaluation = bench.Summary(measured);
+  Recommend(evaluation);
   return evaluation;
+}
+
+absl::StatusOr<v1::Tuning> Tune(const Address& address, const Venue& venue,
+                                const Scenario& scenario, int64_t target_ns) {
+  ASSIGN_OR_RETURN(Bench bench, Bench::Open(address, venue, scenario));
+  Progress progress(0);
+  std::vector<Series> measured;
+  const auto measure = [&](const Treatment& treatment,
+                           bool afresh) -> absl::StatusOr<v1::PolicyResult> {
+    if (afresh) bench.ForgetBaselines();
+    ASSIGN_OR_RETURN(Trial trial,
+                     bench.Run(treatment, scenario.duration_ns * (afresh ? 2 : 1), progress));
+    measured.push_back({treatment, {std::move(trial)}});
+    return ResultOf(measured.back());
+  };
+  v1::Tuning tuning;
+  tuning.set_format_version(1);
+  tuning.set_target_p99_us(static_cast<double>(target_ns) / kMicrosecond);
+  const uint32_t sms = bench.device().uuid() == kHostDevice ? 0 : bench.device().sms();
+  ASSIGN_OR_RETURN(const Finding finding, Search(StaircasesOf(scenario, bench.policies(), sms),
+                                                 tuning.target_p99_us(), measure));
+  *tuning.mutable_trials() = bench.Summary(measured);
+  Conclude(scenario, finding, tuning);
+  return tuning;
 }
 
 }  // namespace gpulane

@@ -1,5 +1,9 @@
 #include "client/experiment/helper.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <csignal>
 
 #include "common/abi/clock.h"
@@ -10,6 +14,7 @@ namespace gpulane {
 namespace {
 
 constexpr int64_t kStopTimeoutNs = 60 * kSecond;
+constexpr off_t kKeptBytes = 64 << 10;
 
 // Log lines begin with the year; the error that ends a program follows them.
 std::string ErrorIn(const std::string& log) {
@@ -17,16 +22,17 @@ std::string ErrorIn(const std::string& log) {
   std::erase_if(lines, [](const std::string& line) {
     return line.find(" info: ") != std::string::npos && WholeText<int>(line.substr(0, 4));
   });
+  std::ranges::transform(lines, lines.begin(), Printable);
   return LastLines(Join(lines, "\n"), 20);
 }
 
 }  // namespace
 
-absl::StatusOr<Helper> Helper::Start(std::vector<std::string> arguments) {
+absl::StatusOr<Helper> Helper::Start(Launch launch) {
   UniqueFd log = MemoryFile();
-  ASSIGN_OR_RETURN(ChildProcess child,
-                   ChildProcess::Start({.arguments = std::move(arguments),
-                                        .descriptors = {{STDERR_FILENO, log.get()}}}));
+  fcntl(log.get(), F_SETFL, O_APPEND);
+  launch.descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}};
+  ASSIGN_OR_RETURN(ChildProcess child, ChildProcess::Start(launch));
   return Helper(std::move(child), std::move(log));
 }
 
@@ -38,12 +44,31 @@ Helper::~Helper() {
 
 void Helper::AskToStop() const { child_.process().Signal(SIGTERM); }
 
+std::string Helper::TakeOutput() {
+  const bool running = Running();
+  struct stat file = {};
+  fstat(log_.get(), &file);
+  std::string text(std::max<off_t>(0, file.st_size - taken_), '\0');
+  text.resize(std::max<ssize_t>(0, pread(log_.get(), text.data(), text.size(), taken_)));
+  const size_t whole = text.find_last_of("\r\n") + 1;
+  if (running && text.size() - whole < kKeptBytes) text.resize(whole);
+  taken_ += static_cast<off_t>(text.size());
+  if (taken_ > kKeptBytes)
+    fallocate(log_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, taken_ - kKeptBytes);
+  return text;
+}
+
+bool Helper::NotFound() {
+  const std::optional<ExitStatus> exit = child_.Wait(0);
+  return exit && (exit->code == 126 || exit->code == 127);
+}
+
 absl::Status Helper::Finish() {
   const std::optional<ExitStatus> exit = child_.Wait(kStopTimeoutNs);
   if (!exit) return Failed("process {} does not end", child_.process().pid());
   if (exit->ok()) return absl::OkStatus();
   const std::string error = ErrorIn(ReadFileEnd(log_));
-  if (error.empty()) return Failed("process {} {}", child_.process().pid(), exit->Describe());
+  if (error.empty()) return Failed("it {}", exit->Describe());
   return exit->code == 2 ? Invalid("{}", error) : Failed("{}", error);
 }
 

@@ -7,11 +7,11 @@
 
 namespace gpulane {
 
-// A gpulane program that runs for an evaluation, with its log kept for error messages. It is asked
-// to stop, and waited for, no later than when this object is destroyed.
+// A program that runs for an evaluation, with the end of its output kept for error messages. It is
+// asked to stop, and waited for, no later than when this object is destroyed.
 class Helper {
  public:
-  static absl::StatusOr<Helper> Start(std::vector<std::string> arguments);
+  static absl::StatusOr<Helper> Start(Launch launch);
   Helper(Helper&&) = default;
   Helper& operator=(Helper&&) = default;
   ~Helper();
@@ -20,12 +20,17 @@ class Helper {
   void AskToStop() const;
   // Waits for it to end. A failure comes with what it said last.
   absl::Status Finish();
+  // Whether it has ended as env does when it cannot run its program.
+  bool NotFound();
+  // The whole lines that it has printed, on either stream, since the last call.
+  std::string TakeOutput();
 
  private:
   Helper(ChildProcess child, UniqueFd log) : child_(std::move(child)), log_(std::move(log)) {}
 
   ChildProcess child_;
   UniqueFd log_;
+  off_t taken_ = 0;
 };
 
 }  // namespace gpulane

@@ -13,7 +13,7 @@ absl::StatusOr<PrivateCoordinator> PrivateCoordinator::Start(
   std::vector<std::string> command = {SiblingProgram("gpucoordinator"), "--address",
                                       address.ToString(), "--owner", pid};
   command.insert(command.end(), flags.begin(), flags.end());
-  ASSIGN_OR_RETURN(Helper helper, Helper::Start(std::move(command)));
+  ASSIGN_OR_RETURN(Helper helper, Helper::Start({.arguments = std::move(command)}));
   WaitUntil([&] { return address.Answers() || !helper.Running(); }, 180 * kSecond);
   if (!helper.Running()) RETURN_IF_ERROR(helper.Finish());
   ASSIGN_OR_RETURN(Connection connection, Connection::Open(address, 0));

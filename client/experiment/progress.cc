@@ -23,14 +23,15 @@ Progress::~Progress() {
 }
 
 void Progress::BeginStep(const std::string& label) {
-  label_ = fmt::format("{}/{} {}", ++step_, steps_, label);
+  label_ = fmt::format("{}{} {}", ++step_, steps_ == 0 ? ":" : fmt::format("/{}", steps_), label);
   if (!terminal_) std::fputs(fmt::format("measuring {}\n", label_).c_str(), stderr);
   Show(0);
 }
 
 void Progress::Show(double part) const {
   if (!terminal_) return;
-  const double done = (static_cast<double>(step_ - 1) + part) / static_cast<double>(steps_);
+  const double done =
+      steps_ == 0 ? part : (static_cast<double>(step_ - 1) + part) / static_cast<double>(steps_);
   const std::string bar(static_cast<size_t>(done * kBarWidth), '#');
   std::fputs(fmt::format("{}[{:.<{}}] {}{}", kClearLine, bar, kBarWidth, label_,
                          part == 0 ? " (starting)" : "")

@@ -9,6 +9,7 @@ namespace gpulane {
 // otherwise as a line for each step.
 class Progress {
  public:
+  // With 0, the number of steps is not known.
   explicit Progress(size_t steps);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

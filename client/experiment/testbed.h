@@ -2,14 +2,11 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <thread>
 
 #include "client/connection.h"
 #include "client/experiment/helper.h"
-#include "client/experiment/progress.h"
-#include "client/experiment/scenario.h"
-#include "client/experiment/verdict.h"
+#include "client/scenario/scenario.h"
 #include "common/wait.h"
 
 namespace gpulane {
@@ -18,9 +15,7 @@ namespace gpulane {
 // private one. However this process ends, its workers and its policy change end too.
 class Testbed {
  public:
-  // The scenario must outlive it.
-  static absl::StatusOr<std::unique_ptr<Testbed>> Open(const Address& address,
-                                                       const Scenario& scenario);
+  static absl::StatusOr<std::unique_ptr<Testbed>> Open(const Address& address, const Venue& venue);
 
   ~Testbed();
 
@@ -30,26 +25,22 @@ class Testbed {
   int interrupt_fd() const { return signals_.fd(); }
 
   absl::Status SetPolicy(const std::string& policy);
+  // Empty for the coordinator's own.
+  absl::Status SetHeadroom(const std::string& share);
   absl::Status Store(const v1::Calibration& calibration);
-  // Runs the participants together, and measures a stretch in which all of them are warm.
-  absl::StatusOr<WorkerReports> Measure(const std::string& policy,
-                                        std::span<const Participant> participants,
-                                        const Progress& progress);
+
+  // The options with which a gpuworker joins.
+  Words Admission() const;
+  absl::Status ResetFigures();
+  absl::StatusOr<v1::Report> Figures() const;
 
  private:
-  explicit Testbed(const Scenario& scenario) : scenario_(scenario) {}
+  Testbed() = default;
 
-  absl::Status StartPrivateCoordinator();
+  absl::Status StartPrivateCoordinator(const std::string& device);
   void CancelIfInterruptedInVain(const std::stop_token& stop);
   absl::Status Step(const v1::ExperimentStep& step);
-  absl::Status StartWorkers(std::span<const Participant> participants, bool realtime,
-                            std::vector<Helper>& workers);
-  absl::Status AwaitRunning(std::vector<Helper>& workers);
-  // Waits a moment, and fails if a worker has ended or the user has interrupted.
-  absl::Status Pause(int64_t ns, std::vector<Helper>& workers);
-  absl::StatusOr<WorkerReports> Figures() const;
 
-  const Scenario& scenario_;
   const StopSignals signals_;
   // Destroyed in the reverse of this order.
   std::optional<Helper> private_coordinator_;
@@ -58,5 +49,8 @@ class Testbed {
   std::jthread canceller_;
   v1::ExperimentState state_;
 };
+
+// For stamping results: RFC 3339, in UTC.
+std::string TimeNow();
 
 }  // namespace gpulane

@@ -1,4 +1,8 @@
-#include "client/experiment/verdict.h"
+#include "client/render/evaluation.h"
+
+#include <set>
+
+#include "client/analysis/verdict.h"
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
 #include "common/report_text.h"
@@ -30,38 +34,120 @@ std::vector<std::string> Cells(const std::string& label, const WorkerReports& wo
           TimeCell(latency.has_max_us(), latency.max_us())};
 }
 
+int RunsOf(const v1::Evaluation& evaluation) {
+  return evaluation.results().empty() ? 0 : evaluation.results(0).runs_size();
+}
+
+// One line, or none if the clock is not known.
+std::vector<std::string> ClockNotes(const v1::Evaluation& evaluation) {
+  std::set<std::string> reasons;
+  v1::Clocks whole;
+  int throttled = 0;
+  int runs = 0;
+  for (const v1::PolicyResult& result : evaluation.results()) {
+    for (const v1::Run& run : result.runs()) {
+      if (!run.has_clocks()) continue;
+      const v1::Clocks& clocks = run.clocks();
+      whole.set_lowest_mhz(runs++ == 0 ? clocks.lowest_mhz()
+                                       : std::min(whole.lowest_mhz(), clocks.lowest_mhz()));
+      whole.set_highest_mhz(std::max(whole.highest_mhz(), clocks.highest_mhz()));
+      reasons.insert(clocks.throttled_by().begin(), clocks.throttled_by().end());
+      throttled += clocks.throttled_by().empty() ? 0 : 1;
+    }
+  }
+  if (runs == 0) return {};
+  return {fmt::format(
+      "Clock:    {}{} MHz, {}",
+      whole.lowest_mhz() == whole.highest_mhz() ? "" : WithCommas(whole.lowest_mhz()) + " to ",
+      WithCommas(whole.highest_mhz()),
+      throttled == 0 ? "not throttled"
+                     : fmt::format("throttled in {} of {} ({})", throttled, Counted(runs, "run"),
+                                   fmt::join(reasons, ", ")))};
+}
+
+std::string Lines(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += Printable(line) + "\n";
+  return text;
+}
+
+std::string Body(const v1::Evaluation& evaluation) {
+  return fmt::format("{}{}\n{}\n{}", evaluation.cpu_figures() ? kCpuFiguresNotice : "",
+                     Lines(Circumstances(evaluation)), ResultsTable(evaluation).ToText(),
+                     Lines(Notes(evaluation)));
+}
+
 }  // namespace
 
-std::string ToText(const v1::Evaluation& evaluation) {
-  Table table({{"policy"},
-               {"jobs", kRight},
-               {"missed", kRight},
-               {"dropped", kRight},
-               {"run", kRight},
-               {"p50", kRight},
-               {"p99", kRight},
-               {"max", kRight},
-               {"p99_ratio", kRight},
-               {"bulk_kept", kRight}});
+std::vector<std::string> Circumstances(const v1::Evaluation& evaluation) {
+  std::vector<std::string> lines = ClockNotes(evaluation);
+  lines.insert(lines.begin(),
+               fmt::format("Device:   {}{}", evaluation.device_name(),
+                           evaluation.driver().empty() ? "" : ", driver " + evaluation.driver()));
+  lines.push_back(fmt::format("Realtime: {}", fmt::join(evaluation.realtime(), "; ")));
+  lines.push_back(fmt::format("Bulk:     {}", fmt::join(evaluation.bulk(), "; ")));
+  const int runs = RunsOf(evaluation);
+  lines.push_back(fmt::format(
+      "Realtime jobs' median run time, and their latency, over {}{}:",
+      runs > 1 ? fmt::format("the median of {} runs of ", runs) : "",
+      evaluation.seconds() > 0 ? fmt::format("{:g} s", evaluation.seconds()) : "the load"));
+  return lines;
+}
+
+std::string RowLabel(const v1::Evaluation& evaluation, int row) {
+  const auto& results = evaluation.results();
+  const std::string label = LabelOf(results[row]);
+  return std::ranges::find(results, label, LabelOf) - results.begin() < row ? label + ", afresh"
+                                                                            : label;
+}
+
+Table ResultsTable(const v1::Evaluation& evaluation) {
+  std::vector<Table::Column> columns = {{"policy"}};
+  for (const char* heading :
+       {"jobs", "missed", "dropped", "run", "p50", "p99", "max", "p99_ratio", "bulk_kept"})
+    columns.push_back({heading, kRight});
+  const bool repeated = RunsOf(evaluation) > 1;
+  if (repeated) columns.insert(columns.end(), {{"ratio_95%", kRight}, {"kept_95%", kRight}});
+  Table table(std::move(columns));
   table.AddRow(Cells("(alone)", evaluation.baselines()));
-  for (const v1::PolicyResult& result : evaluation.results()) {
-    std::vector<std::string> cells = Cells(result.policy(), result.workers());
+  for (int i = 0; i < evaluation.results_size(); ++i) {
+    const v1::PolicyResult& result = evaluation.results(i);
+    std::vector<std::string> cells = Cells(RowLabel(evaluation, i), result.workers());
+    const v1::Confidence& ratio = result.p99_ratio_confidence();
+    const v1::Confidence& kept = result.bulk_kept_confidence();
     cells.push_back(result.has_p99_ratio() ? RatioText(result.p99_ratio()) : "-");
     cells.push_back(KeptText(result.bulk_kept()));
+    cells.push_back(result.has_p99_ratio_confidence()
+                        ? fmt::format("{:.3g}–{:.3g}", ratio.low(), ratio.high())
+                        : "-");
+    cells.push_back(result.has_bulk_kept_confidence()
+                        ? fmt::format("{:.1f}–{:.1f}", 100 * kept.low(), 100 * kept.high())
+                        : "-");
     table.AddRow(std::move(cells));
   }
-  const int runs = evaluation.results().empty() ? 0 : evaluation.results(0).runs_size();
-  std::string text = fmt::format(
-      "{}Device:   {}\nRealtime: {}\nBulk:     {}\nRealtime jobs' median run time, and their "
-      "latency, over {}{:g} s:\n\n{}\n",
-      evaluation.cpu_figures() ? kCpuFiguresNotice : "", evaluation.device_name(),
-      fmt::join(evaluation.realtime(), "; "), fmt::join(evaluation.bulk(), "; "),
-      runs > 1 ? fmt::format("the median of {} runs of ", runs) : "", evaluation.seconds(),
-      table.ToText());
-  for (const std::string& warning : evaluation.warnings())
-    text += fmt::format("Note: {}.\n", warning);
-  return text + evaluation.recommendation() + "\n";
+  return table;
 }
+
+std::vector<std::string> Notes(const v1::Evaluation& evaluation) {
+  std::vector<std::string> notes;
+  if (!evaluation.own_metrics().empty())
+    notes.push_back(fmt::format("Note: the figures of {} come from the program's own metric.",
+                                fmt::join(evaluation.own_metrics(), " and ")));
+  for (const std::string& warning : evaluation.warnings())
+    notes.push_back(fmt::format("Note: {}.", warning));
+  return notes;
+}
+
+std::string ToText(const v1::Evaluation& evaluation) {
+  return Body(evaluation) + Lines({evaluation.recommendation()});
+}
+
+std::string ToText(const v1::Tuning& tuning) {
+  return Body(tuning.trials()) + Lines({tuning.conclusion()}) +
+         (tuning.met() ? "\n" + Lines(Split(tuning.config(), "\n")) : "");
+}
+
+std::string ToCsv(const v1::Tuning& tuning) { return ToCsv(tuning.trials()); }
 
 std::string ToCsv(const v1::Evaluation& evaluation) {
   const auto row = [&](const v1::PolicyResult* result, const v1::WorkerReport& worker) {
@@ -72,7 +158,16 @@ std::string ToCsv(const v1::Evaluation& evaluation) {
         .AddFigure("p99_ratio", shown.has_p99_ratio(), shown.p99_ratio())
         .AddFigure("bulk_kept", result != nullptr, shown.bulk_kept())
         .AddWorker(worker)
-        .Add("cpu_figures", evaluation.cpu_figures());
+        .Add("cpu_figures", evaluation.cpu_figures())
+        .Add("settings", fmt::join(shown.settings(), " "))
+        .AddFigure("p99_ratio_low", shown.has_p99_ratio_confidence(),
+                   shown.p99_ratio_confidence().low())
+        .AddFigure("p99_ratio_high", shown.has_p99_ratio_confidence(),
+                   shown.p99_ratio_confidence().high())
+        .AddFigure("bulk_kept_low", shown.has_bulk_kept_confidence(),
+                   shown.bulk_kept_confidence().low())
+        .AddFigure("bulk_kept_high", shown.has_bulk_kept_confidence(),
+                   shown.bulk_kept_confidence().high());
   };
   std::vector<CsvRow> rows;
   for (const v1::WorkerReport& worker : evaluation.baselines())

@@ -1,4 +1,4 @@
-// Pure formatters: each result as a table for people, or as CSV.
+// Pure formatters: each result as a table for people, as CSV, and some as a page.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 
 namespace gpulane {
 
-enum class Format { kTable, kJson, kCsv };
+enum class Format { kTable, kJson, kCsv, kHtml };
 
 std::string ToText(const v1::Status& status);
 std::string ToText(const v1::Report& report);
@@ -18,6 +18,8 @@ std::string ToText(const v1::Events& events);
 std::string ToText(const v1::Calibration& calibration);
 std::string ToText(const v1::Diagnosis& diagnosis);
 std::string ToText(const v1::Evaluation& evaluation);
+std::string ToText(const v1::Tuning& tuning);
+std::string ToText(const v1::Comparison& comparison);
 std::string ToText(const v1::Policies& policies);
 std::string ToText(const v1::PolicyChange& change);
 std::string ToText(const v1::Reservation& reservation);
@@ -29,13 +31,22 @@ std::string ToCsv(const v1::Events& events);
 std::string ToCsv(const v1::Calibration& calibration);
 std::string ToCsv(const v1::Diagnosis& diagnosis);
 std::string ToCsv(const v1::Evaluation& evaluation);
+std::string ToCsv(const v1::Tuning& tuning);
+std::string ToCsv(const v1::Comparison& comparison);
 std::string ToCsv(const v1::Policies& policies);
 std::string ToCsv(const v1::PolicyChange& change);
 std::string ToCsv(const v1::Reservation& reservation);
 std::string ToCsv(const v1::Stopped& stopped);
 
+std::string ToHtml(const v1::Report& report);
+std::string ToHtml(const v1::Evaluation& evaluation);
+std::string ToHtml(const v1::Tuning& tuning);
+
 template <typename Result>
 std::string Render(const Result& result, Format format) {
+  if constexpr (requires { ToHtml(result); }) {
+    if (format == Format::kHtml) return ToHtml(result);
+  }
   if (format == Format::kJson) return ToJson(result);
   return format == Format::kCsv ? ToCsv(result) : ToText(result);
 }

@@ -1,7 +1,14 @@
-#include "client/experiment/verdict.h"
+#include "client/analysis/verdict.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+
+#include <cmath>
+#include <map>
+
+#include "client/analysis/comparison.h"
+#include "client/analysis/requirement.h"
+#include "client/analysis/statistics.h"
 
 namespace gpulane {
 namespace {
@@ -28,28 +35,45 @@ WorkerReports Figures(double p99_us, const std::vector<double>& bulk, uint64_t d
   return workers;
 }
 
-v1::Evaluation Judged(const std::vector<Round>& rounds,
-                      const std::vector<std::string>& bulk = {"gemm"}) {
-  std::vector<std::string> policies;
-  for (const auto& [policy, workers] : rounds[0].by_policy) policies.push_back(policy);
+struct Round {
+  WorkerReports alone;
+  std::map<std::string, WorkerReports> by_policy;
+};
+
+v1::Evaluation Judged(const std::vector<Round>& rounds) {
+  std::vector<Series> measured;
+  for (const auto& [policy, workers] : rounds[0].by_policy) {
+    measured.push_back({{policy}});
+    for (const Round& round : rounds)
+      measured.back().trials.push_back({round.alone, round.by_policy.at(policy)});
+  }
   v1::Evaluation evaluation;
-  Judge(ParticipantsOf({.realtime = {"small"}, .bulk = bulk}).value(), policies, rounds,
-        evaluation);
+  Judge(measured, evaluation);
+  Recommend(evaluation);
   return evaluation;
+}
+
+// One run for each p99.
+v1::Evaluation Repeated(const std::vector<double>& tails_us, double bulk = 90,
+                        const std::string& policy = "a") {
+  std::vector<Round> rounds;
+  for (const double p99_us : tails_us)
+    rounds.push_back({Figures(20, {100}), {{policy, Figures(p99_us, {bulk += 0.1})}}});
+  return Judged(rounds);
 }
 
 TEST(VerdictTest, EqualBulkWorkersAreSummedAgainstOneAlone) {
   const auto result =
-      Judged({{Figures(20, {100}), {{"a", Figures(30, {40, 50})}}}}, {"gemm", "gemm"}).results(0);
+      Judged({{Figures(20, {100, 100}), {{"a", Figures(30, {40, 50})}}}}).results(0);
   EXPECT_DOUBLE_EQ(result.p99_ratio(), 1.5);
   EXPECT_DOUBLE_EQ(result.bulk_kept(), 0.9);
 }
 
 TEST(VerdictTest, BulkWorkersAreSummedIfTheyShareTheSmsAndAveragedIfNot) {
   Round round{Figures(20, {100, 10}), {{"a", Figures(30, {50, 4})}}};
-  EXPECT_DOUBLE_EQ(Judged({round}, {"gemm", "fma"}).results(0).bulk_kept(), 0.9);
+  EXPECT_DOUBLE_EQ(Judged({round}).results(0).bulk_kept(), 0.9);
   round.by_policy["a"][2].set_workload("copy");
-  EXPECT_DOUBLE_EQ(Judged({round}, {"gemm", "copy"}).results(0).bulk_kept(), 0.45);
+  EXPECT_DOUBLE_EQ(Judged({round}).results(0).bulk_kept(), 0.45);
 }
 
 TEST(VerdictTest, APolicyThatWasNotInForceIsNeverPicked) {
@@ -92,6 +116,85 @@ TEST(VerdictTest, TooFewJobsGiveNoRatioAndNoPick) {
   EXPECT_FALSE(evaluation.results(0).has_p99_ratio());
   EXPECT_EQ(evaluation.recommended(), "");
   EXPECT_THAT(evaluation.warnings(), Contains(HasSubstr("50 jobs")));
+}
+
+TEST(VerdictTest, AnUnmodifiedProgramsThroughputIsItsLaunches) {
+  Round round{Figures(20, {100}), {{"a", Figures(30, {7})}}};
+  for (const auto& [worker, launches] :
+       {std::pair(&round.alone[1], 1000), {&round.by_policy["a"][1], 800}}) {
+    worker->set_unit(v1::BURST);
+    worker->set_launches_per_second(launches);
+  }
+  EXPECT_DOUBLE_EQ(Judged({round}).results(0).bulk_kept(), 0.8);
+}
+
+TEST(VerdictTest, TheBestTradeOffsAreThoseThatNoSoundResultBeatsOnBothCounts) {
+  const v1::Evaluation evaluation = Judged({{Figures(20, {100}),
+                                             {{"a", Figures(900, {100})},
+                                              {"b", Figures(30, {80})},
+                                              {"c", Figures(50, {70})},
+                                              {"d", Figures(21, {101}, 5)}}}});
+  EXPECT_THAT(BestTradeOffs(evaluation), ::testing::ElementsAre(1, 0));
+}
+
+TEST(StatisticsTest, MarginsMatchStudentsTable) {
+  EXPECT_EQ(Margin(std::vector<double>{1}), std::nullopt);
+  EXPECT_NEAR(*Margin(std::vector<double>{9, 10, 11}), 4.303 / std::sqrt(3), 1e-9);
+  std::vector<double> samples(10, -1);
+  samples.resize(20, 1);
+  samples.push_back(0);
+  EXPECT_NEAR(*Margin(samples) * std::sqrt(21), 2.086, 0.003);
+}
+
+TEST(StatisticsTest, ARatiosIntervalIsAroundItsGeometricMean) {
+  const v1::Confidence interval = Repeated({20, 40, 80}).results(0).p99_ratio_confidence();
+  EXPECT_NEAR(interval.low() * interval.high(), 4, 1e-9);
+  EXPECT_LT(interval.low(), 1);
+  EXPECT_FALSE(Repeated({20}).results(0).has_p99_ratio_confidence());
+}
+
+TEST(ComparisonTest, OnlyADifferenceBeyondTheRunsScatterCounts) {
+  const auto verdict = [](const v1::Evaluation& second, int figure = 0) {
+    return Compare(Repeated({38, 40, 42}), second)->differences(figure).verdict();
+  };
+  EXPECT_EQ(verdict(Repeated({41, 43, 45})), v1::Difference::WITHIN_NOISE);
+  EXPECT_EQ(verdict(Repeated({48, 50, 52})), v1::Difference::WORSE);
+  EXPECT_EQ(verdict(Repeated({29, 30, 31})), v1::Difference::BETTER);
+  EXPECT_EQ(verdict(Repeated({400})), v1::Difference::UNKNOWN);
+  EXPECT_EQ(verdict(Repeated({38, 40, 42}, 80), 1), v1::Difference::WORSE);
+}
+
+TEST(ComparisonTest, WhatIsNotAlikeIsSaidOrRefused) {
+  v1::Evaluation other = Repeated({40, 41}, 90, "b");
+  other.set_driver("590");
+  const v1::Comparison comparison = Compare(Repeated({40, 41}), other).value();
+  EXPECT_EQ(comparison.differences(0).setting(), "a → b");
+  EXPECT_THAT(comparison.warnings(), Contains(HasSubstr("drivers differ")));
+  *other.add_results() = other.results(0);
+  EXPECT_THAT(Message(Compare(Repeated({40}), other).status()), HasSubstr("no policy in common"));
+  other.set_cpu_figures(true);
+  EXPECT_THAT(Message(Compare(Repeated({40}), other).status()), HasSubstr("CPU figures"));
+}
+
+absl::Status Required(const std::string& text, const v1::Evaluation& evaluation = Repeated({40})) {
+  ASSIGN_OR_RETURN(const Requirement requirement, ParseRequirement(text));
+  return CheckRequirements({&requirement, 1}, evaluation);
+}
+
+TEST(RequirementTest, BoundsAreReadAsPeopleWriteThem) {
+  for (const char* met : {"p99<200us", " P99 ≤ 40 µs", "p99<0,05ms", "bulk_kept>90%",
+                          "bulk-kept >= 12,5 %", "p99_ratio<=2×"})
+    EXPECT_TRUE(Required(met).ok()) << met;
+  for (const char* unmet : {"p99<40us", "bulk_kept>95%", "p99_ratio<1.5", "p99.9<1s", "missed<1%"})
+    EXPECT_TRUE(absl::IsOutOfRange(Required(unmet))) << unmet;
+  for (const char* wrong : {"p99", "p98<1ms", "p99<200", "bulk_kept>0.9", "p99_ratio<nan", "p99<"})
+    EXPECT_TRUE(absl::IsInvalidArgument(Required(wrong))) << wrong;
+}
+
+TEST(RequirementTest, DroppedJobsMeetNoLatency) {
+  EXPECT_THAT(
+      Message(Required("p99<1s", Judged({{Figures(20, {100}), {{"a", Figures(21, {99}, 5)}}}}))),
+      HasSubstr("dropped"));
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "client/analysis/requirement.h"
+#include "client/scenario/scenario_file.h"
 #include "common/config_file.h"
 #include "common/text.h"
 #include "server/devices/device_info.h"
@@ -34,6 +36,10 @@ void Fuzz(std::string_view input) {
         [](const std::vector<int>& cpus) { return std::ranges::is_sorted(cpus); });
   Check(SelectDevice(std::vector<DeviceInfo>{{0, "GPU-1d867bc6", "H100", "0000:3B:00.0"}}, input),
         [](size_t position) { return position == 0; });
+  Check(ParseRequirement(std::string(input)),
+        [](const Requirement& one) { return one.bound >= 0; });
+  Check(ParseScenario(input, "file"),
+        [](const Scenario& one) { return one.participants.size() >= 2; });
   Check(ParseConfig(input, "file"), [](const std::vector<Setting>& settings) {
     return std::ranges::is_sorted(settings, {}, &Setting::line);
   });

@@ -12,6 +12,7 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 LIB = Path(shutil.which("gpuworker") or "gpuworker").resolve().parent.parent / "lib"
+LOADS = LIB.parent / "share/gpulane/scenarios/programs"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(LIB / "python"), os.environ.get("PYTHONPATH", "")])
 # So that being stopped unwinds, and stops what has been started.
 signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 
-from node import PROGRAMS, Process, ask, coordinator, named, worker
+from node import LOADS, Process, ask, coordinator, named, worker
 
 SMALL = "--class realtime --period 500us --arrivals jittered --format json"
 # The realtime program, what it is asked for, its gpuworker's options, bulk, and the coordinator's.
@@ -41,11 +41,11 @@ ROWS = {
 
 
 def serve(model):
-    return [sys.executable, PROGRAMS / "serve.py", model]
+    return [sys.executable, LOADS / "serve.py", model]
 
 
 def train(model):
-    return [sys.executable, PROGRAMS / "train.py", model]
+    return [sys.executable, LOADS / "train.py", model]
 
 
 def request(server, **arguments):

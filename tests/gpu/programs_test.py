@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from node import LIB, PROGRAMS, Process, ask, coordinator, named, wait_for, worker
+from node import LIB, LOADS, PROGRAMS, Process, ask, coordinator, named, wait_for, worker
 
 EXAMPLES = PROGRAMS.parent.parent.parent / "examples"
 FRAMEWORKS = ["eager", "graphs", "compiled", "dataloader", "jax", "cupy", "triton"]
@@ -84,7 +84,7 @@ class ProgramsTest(unittest.TestCase):
     def test_a_signal_ends_training_in_order_and_its_neighbour_goes_on(self):
         self.keep(coordinator())
         self.keep(worker("holder", HOLDER))
-        command = [sys.executable, PROGRAMS / "train.py", "transformer"]
+        command = [sys.executable, LOADS / "train.py", "transformer"]
         runs = {
             number: self.keep(worker(number.name, "--class bulk", command))
             for number in (signal.SIGINT, signal.SIGTERM)

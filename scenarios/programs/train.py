@@ -2,11 +2,14 @@
 
 import argparse
 import time
+from collections.abc import Callable
 
 import torch
 
+Task = tuple[torch.nn.Module, Callable[[], torch.Tensor]]
 
-def transformer():
+
+def transformer() -> Task:
     layer = torch.nn.TransformerEncoderLayer(2048, 16, 8192, dropout=0.0, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False).bfloat16()
     tokens = torch.randn(16, 1024, 2048, dtype=torch.bfloat16)
@@ -14,21 +17,21 @@ def transformer():
     return model, lambda: torch.nn.functional.mse_loss(model(tokens), target)
 
 
-def resnet():
+def resnet() -> Task:
     import torchvision
 
     model = torchvision.models.resnet50().to(memory_format=torch.channels_last)
     images = torch.randn(128, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (128,))
 
-    def loss():
+    def loss() -> torch.Tensor:
         with torch.autocast("cuda", torch.bfloat16):
             return torch.nn.functional.cross_entropy(model(images), labels)
 
     return model, loss
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["transformer", "resnet"])
     parser.add_argument("--seconds", type=float, default=300)

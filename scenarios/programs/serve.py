@@ -1,7 +1,8 @@
 """A realtime load. It prints "ready", then serves a number of jobs for each line that it reads.
 
 A line is JSON with the arguments of `infer` or `decode`. The answer is a line of JSON with the
-jobs' latencies, which are timed on the host from when each was due.
+jobs' latencies, which are timed on the host from when each was due. With --forever it reads nothing,
+and prints each latency as it goes.
 """
 
 import argparse
@@ -9,11 +10,15 @@ import json
 import random
 import sys
 import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
+Step = Callable[[], object]
 
-def captured(step):
+
+def captured(step: Step) -> torch.cuda.CUDAGraph:
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         for _ in range(3):
@@ -25,7 +30,7 @@ def captured(step):
     return graph
 
 
-def resnet(keep):
+def resnet(keep: list[object]) -> Step:
     import torchvision
 
     model = torchvision.models.resnet50().half().eval().to(memory_format=torch.channels_last)
@@ -34,8 +39,10 @@ def resnet(keep):
     return lambda: model(image)
 
 
-def decoder(keep, layers=12, width=2048, heads=16, context=1024, vocabulary=32000):
-    def weight(*shape):
+def decoder(keep: list[object]) -> Step:
+    layers, width, heads, context, vocabulary = 12, 2048, 16, 1024, 32000
+
+    def weight(*shape: int) -> torch.Tensor:
         return torch.randn(*shape, dtype=torch.bfloat16) / shape[-1] ** 0.5
 
     shapes = [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
@@ -45,7 +52,7 @@ def decoder(keep, layers=12, width=2048, heads=16, context=1024, vocabulary=3200
     token = torch.zeros(1, dtype=torch.long)
     f = torch.nn.functional
 
-    def step():
+    def step() -> None:
         x = embedding[token]
         for (qkv, out, up, down), cache in zip(blocks, caches, strict=True):
             parts = f.linear(f.rms_norm(x, (width,)), qkv).view(3, 1, heads, 1, -1)
@@ -58,12 +65,12 @@ def decoder(keep, layers=12, width=2048, heads=16, context=1024, vocabulary=3200
     return step
 
 
-def wait_until(due_ns):
+def wait_until(due_ns: int) -> None:
     while time.monotonic_ns() < due_ns:
         pass
 
 
-def infer(graph, jobs, announce=False):
+def infer(graph: torch.cuda.CUDAGraph, jobs: int, announce: bool = False) -> Iterator[int]:
     """A job every 10 ms +- 50%, whether or not the one before was on time."""
     if announce:
         import gpulane
@@ -80,7 +87,7 @@ def infer(graph, jobs, announce=False):
         yield time.monotonic_ns() - due_ns
 
 
-def decode(graph, jobs, pause_us):
+def decode(graph: torch.cuda.CUDAGraph, jobs: int, pause_us: float = 0) -> Iterator[int]:
     """Answers of 32 tokens, with a pause after each. A token is due when the last has come."""
     stream = torch.cuda.current_stream()
     due_ns = time.monotonic_ns()
@@ -95,19 +102,23 @@ def decode(graph, jobs, pause_us):
         due_ns = now_ns
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["resnet", "decoder"])
-    build, serve = {"resnet": (resnet, infer), "decoder": (decoder, decode)}[
-        parser.parse_args().model
-    ]
-    keep = []  # A graph does not own the tensors that it reads.
+    parser.add_argument("--forever", action="store_true")
+    arguments = parser.parse_args()
+    build = resnet if arguments.model == "resnet" else decoder
+    serve: Any = infer if arguments.model == "resnet" else decode
+    keep: list[object] = []  # A graph does not own the tensors that it reads.
     with torch.no_grad(), torch.device("cuda"):
         graph = captured(build(keep))
     for _ in range(20):
         graph.replay()
         torch.cuda.synchronize()
     print("ready", flush=True)
+    if arguments.forever:
+        for latency_ns in serve(graph, sys.maxsize):
+            print(f"latency {latency_ns} ns", flush=True)
     for line in sys.stdin:
         begin_ns = time.monotonic_ns()
         latencies = list(serve(graph, **json.loads(line)))

@@ -1,0 +1,97 @@
+#include "client/analysis/conclusion.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "client/analysis/verdict.h"
+#include "common/report_text.h"
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+// What the coordinator's config cannot set, as "gpuworker --slice 4 for bulk".
+Words WorkerAdvice(const Scenario& scenario, const Treatment& treatment) {
+  Words advice;
+  for (const Choice& choice : treatment.choices) {
+    const bool named_by_a_worker =
+        std::ranges::any_of(scenario.participants, [&](const Participant& one) {
+          return std::ranges::count(one.options, choice.name, &Option::name) > 0;
+        });
+    if (choice.name == "headroom" || (choice.name == "reserve" && !named_by_a_worker)) continue;
+    const size_t dot = choice.name.rfind('.');
+    advice.push_back(
+        Printable(fmt::format("--{} {} for {}", choice.option(), choice.value,
+                              dot == std::string::npos ? "realtime" : choice.name.substr(0, dot))));
+  }
+  return advice;
+}
+
+std::string WhyUnmet(const v1::Tuning& tuning) {
+  const v1::Evaluation& trials = tuning.trials();
+  const v1::PolicyResult& best = tuning.best();
+  if (!best.has_p99_us()) return "too few jobs finished for a p99; raise --duration";
+  if (trials.alone_p99_us() > tuning.target_p99_us()) {
+    return fmt::format(
+        "with the device to itself its p99 is {} already; shorten the job, or see `gpuworker "
+        "--launch`",
+        TimeCell(true, trials.alone_p99_us()));
+  }
+  if (!Sound(best)) return "every setting dropped jobs, or was not in force; see the notes";
+  const v1::WorkerReport worker = SlowestRealtime(best.workers());
+  const double run_us = worker.run_time().p50_us();
+  const double run_alone_us = SlowestRealtime(trials.baselines()).run_time().p50_us();
+  const double excess_us = best.p99_us() - tuning.target_p99_us();
+  if (run_alone_us > 0 && run_us - run_alone_us >= excess_us) {
+    const v1::Clocks& clocks = best.runs(0).clocks();
+    return fmt::format("beside bulk the job itself runs for {} in place of {}, {}",
+                       TimeCell(true, run_us), TimeCell(true, run_alone_us),
+                       clocks.throttled_by().empty()
+                           ? "as it shares memory bandwidth, or has too few SMs"
+                           : fmt::format("with the clock down to {} MHz ({})", clocks.lowest_mhz(),
+                                         fmt::join(clocks.throttled_by(), ", ")));
+  }
+  if (worker.slowest().empty()) return "gpulane saw none of its jobs, and so cannot say why";
+  const v1::SlowJob& slow = worker.slowest(worker.slowest_size() / 2);
+  const bool host =
+      slow.cause() == v1::SlowJob::HOST_LATE || slow.cause() == v1::SlowJob::OBSERVING;
+  return fmt::format("of a slow job, {}; {}", WhySlow(slow),
+                     host ? "give it a CPU of its own, with --cpus and --sched fifo"
+                          : "shorten bulk's kernels (--slice), or announce its jobs (--notice on)");
+}
+
+}  // namespace
+
+void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuning) {
+  const v1::PolicyResult& best = *tuning.mutable_best() = finding.result;
+  tuning.set_met(finding.met);
+  const std::string target = TimeCell(true, tuning.target_p99_us());
+  const std::string figures =
+      fmt::format("p99 {}, with bulk keeping {}", TimeCell(best.has_p99_us(), best.p99_us()),
+                  KeptText(best.bulk_kept()));
+  if (!finding.met) {
+    tuning.set_conclusion(
+        fmt::format("No setting held p99 to {}. The nearest was {}: {}. The reason: {}.", target,
+                    LabelOf(best), figures, WhyUnmet(tuning)));
+    return;
+  }
+  const Words advice = WorkerAdvice(scenario, finding.treatment);
+  const std::string also =
+      advice.empty() ? "" : fmt::format("Give gpuworker {}.", Join(advice, ", and "));
+  tuning.set_conclusion(Trim(fmt::format("Use {}. In a fresh run it gave {}; the target is {}. {}",
+                                         LabelOf(best), figures, target, also)));
+
+  const v1::Evaluation& trials = tuning.trials();
+  std::string config = fmt::format(
+      "# For gpucoordinator --config. Tuned on {}{}:\n# {}.\n{}policy = \"{}\"\n",
+      Printable(trials.device_name()), trials.cpu_figures() ? ", so these are CPU figures" : "",
+      figures, also.empty() ? "" : "# " + also + "\n", best.policy());
+  for (const char* name : {"reserve", "headroom"}) {
+    if (const std::string value = finding.treatment.ValueOf(name); !value.empty())
+      config += fmt::format("{} = \"{}\"\n", name, value);
+  }
+  tuning.set_config(config);
+}
+
+}  // namespace gpulane

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "client/analysis/search.h"
+
+namespace gpulane {
+
+// Fills in what a search has found: the config and its cost, or why nothing will do. The target and
+// the trials must be set. Pure.
+void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuning);
+
+}  // namespace gpulane

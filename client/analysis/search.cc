@@ -1,0 +1,157 @@
+#include "client/analysis/search.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "client/analysis/verdict.h"
+
+namespace gpulane {
+namespace {
+
+// Bulk throughput varies by about this much between runs.
+constexpr double kKeptNoise = 0.01;
+constexpr int kMostFreshRuns = 4;
+// No policy makes a job this much faster than it is alone.
+constexpr double kHopeless = 1.25;
+
+bool KeepsSmsFree(const std::string& policy) {
+  return policy == "reserve" || policy == "pool" || policy == "protect" || policy == "auto";
+}
+
+// A command's pool moves in steps of 8 SMs, and cannot shrink for a worker that comes later.
+std::vector<std::vector<Choice>> UsualSteps(const Scenario& scenario, uint32_t sms) {
+  const bool commands = std::ranges::any_of(
+      scenario.participants, [](const Participant& one) { return !one.realtime && one.program; });
+  const auto sharers = static_cast<uint32_t>(
+      std::ranges::count(scenario.participants, true, &Participant::realtime));
+  const auto text = [](uint32_t count) { return count == 0 ? "0" : fmt::format("{}sm", count); };
+  std::vector<std::vector<Choice>> steps;
+  if (commands) steps.push_back({{"reserve", text(8)}, {"headroom", text(0)}});
+  for (const uint32_t count : {2, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
+    if (2 * count * sharers > sms || (commands && count % 8 != 0)) continue;
+    steps.push_back({{"reserve", text(count)}});
+    if (commands) steps.back().push_back({"headroom", text(count * sharers)});
+  }
+  return steps;
+}
+
+class Searcher {
+ public:
+  Searcher(const std::vector<Staircase>& staircases, double target_us, const Measurer& measure)
+      : target_us_(target_us), measure_(measure) {
+    for (const Staircase& steps : staircases) climbs_.push_back({.steps = &steps});
+  }
+
+  absl::StatusOr<Finding> Run() {
+    for (int fresh_runs = 0; fresh_runs < kMostFreshRuns; ++fresh_runs) {
+      for (Climb& climb : climbs_) RETURN_IF_ERROR(Advance(climb));
+      Climb* leader = Leader();
+      if (leader == nullptr) break;
+      ASSIGN_OR_RETURN(const Finding fresh, Try(*leader, leader->passed, /*afresh=*/true));
+      if (fresh.met) return fresh;
+      leader->result.reset();
+    }
+    return nearest_;
+  }
+
+ private:
+  struct Climb {
+    const Staircase* steps;
+    size_t next = 0;  // The steps below this one are taken to fail.
+    double ceiling = std::numeric_limits<double>::infinity();  // Of bulk kept, from there on.
+    // The lowest step known to meet the target.
+    std::optional<v1::PolicyResult> result;
+    size_t passed = 0;
+
+    double kept() const { return result ? result->bulk_kept() : -1; }
+  };
+
+  absl::StatusOr<Finding> Try(Climb& climb, size_t step, bool afresh) {
+    Finding found{.treatment = climb.steps->at(step)};
+    ASSIGN_OR_RETURN(found.result, measure_(found.treatment, afresh));
+    const v1::PolicyResult& result = found.result;
+    found.met = Sound(result) && result.p99_us() <= target_us_;
+    if (found.met) {
+      climb.result = result;
+      climb.passed = step;
+      return found;
+    }
+    climb.next = step + 1;
+    if (Sound(result)) climb.ceiling = result.bulk_kept();
+    hopeless_ = hopeless_ || (result.has_p99_ratio() &&
+                              result.p99_us() / result.p99_ratio() > kHopeless * target_us_);
+    const auto distance = [](const v1::PolicyResult& one) {
+      return std::pair(!Sound(one), one.p99_us());
+    };
+    if (nearest_.result.runs().empty() || distance(result) < distance(nearest_.result))
+      nearest_ = found;
+    return found;
+  }
+
+  // Goes up in growing strides until a step meets the target, then halves the gap below that one.
+  absl::Status Advance(Climb& climb) {
+    for (size_t stride = 0; !hopeless_ && climb.next < climb.steps->size(); ++stride) {
+      const Climb* leader = Leader();
+      if (leader != nullptr && climb.ceiling <= leader->kept() + kKeptNoise) break;
+      if (climb.result && climb.next >= climb.passed) break;
+      const size_t step = climb.result ? (climb.next + climb.passed) / 2
+                                       : std::min(climb.next + std::min<size_t>(stride, 2),
+                                                  climb.steps->size() - 1);
+      RETURN_IF_ERROR(Try(climb, step, /*afresh=*/false).status());
+    }
+    return absl::OkStatus();
+  }
+
+  // Of those that leave bulk about the most, the one with the shortest tail.
+  Climb* Leader() {
+    const double most = std::ranges::max(climbs_, {}, &Climb::kept).kept();
+    Climb* leader = nullptr;
+    double shortest_us = std::numeric_limits<double>::infinity();
+    for (Climb& climb : climbs_) {
+      if (!climb.result || climb.kept() < most - kKeptNoise / 2 ||
+          climb.result->p99_us() >= shortest_us)
+        continue;
+      leader = &climb;
+      shortest_us = climb.result->p99_us();
+    }
+    return leader;
+  }
+
+  const double target_us_;
+  const Measurer& measure_;
+  std::vector<Climb> climbs_;
+  Finding nearest_;
+  bool hopeless_ = false;
+};
+
+}  // namespace
+
+std::vector<Staircase> StaircasesOf(const Scenario& scenario, const Words& policies, uint32_t sms) {
+  const bool swept = std::ranges::any_of(scenario.sweep, [](const std::vector<Choice>& axis) {
+    return axis[0].option() == "reserve" || axis[0].name == "headroom";
+  });
+  const std::vector<std::vector<Choice>> usual = UsualSteps(scenario, sms);
+  std::vector<Staircase> staircases;
+  // The later policies protect more, and an early success spares the others' steps.
+  for (auto policy = policies.rbegin(); policy != policies.rend(); ++policy) {
+    for (const std::vector<Choice>& choices : Combinations(scenario.sweep)) {
+      Staircase& steps = staircases.emplace_back();
+      if (swept || sms == 0 || usual.empty() || !KeepsSmsFree(*policy)) {
+        steps.push_back({*policy, choices});
+        continue;
+      }
+      for (const std::vector<Choice>& step : usual) {
+        steps.push_back({*policy, step});
+        std::ranges::copy(choices, std::back_inserter(steps.back().choices));
+      }
+    }
+  }
+  return staircases;
+}
+
+absl::StatusOr<Finding> Search(const std::vector<Staircase>& staircases, double target_us,
+                               const Measurer& measure) {
+  return Searcher(staircases, target_us, measure).Run();
+}
+
+}  // namespace gpulane

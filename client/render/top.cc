@@ -1,0 +1,134 @@
+#include "client/render/top.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/grant_text.h"
+#include "common/report_text.h"
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+struct TopColumn {
+  const char* heading;
+  Table::Align align;
+  size_t least_width;  // Of a screen that has it.
+};
+
+constexpr auto kText = Table::Align::kLeft;
+constexpr auto kFigure = Table::Align::kRight;
+constexpr std::array<TopColumn, 11> kTopColumns = {{{"WORKER", kText, 0},
+                                                    {"CLASS", kText, 100},
+                                                    {"WORKLOAD", kText, 116},
+                                                    {"STATE", kText, 130},
+                                                    {"GRANT", kText, 58},
+                                                    {"JOBS/S", kFigure, 68},
+                                                    {"DELAY99", kFigure, 88},
+                                                    {"P50", kFigure, 78},
+                                                    {"P99", kFigure, 0},
+                                                    {"MAX", kFigure, 78},
+                                                    {"MISSED", kFigure, 0}}};
+
+std::string BriefGrant(const v1::WorkerStatus& worker, bool host) {
+  const v1::Grant& grant = worker.granted();
+  const bool realtime = worker.class_() == v1::REALTIME;
+  std::vector<std::string> parts;
+  if (realtime && grant.reserved_sms() > 0)
+    parts.push_back("keeps " + SmsText(grant.reserved_sms(), host));
+  if (!realtime) parts.push_back("on " + SmsText(grant.sms(), host));
+  if (grant.gate_kernels() || grant.gate_copies()) parts.emplace_back("gate");
+  return parts.empty() ? "-" : Join(parts, ", ");
+}
+
+std::array<std::string, kTopColumns.size()> TopCells(const TopView& view,
+                                                     const v1::WorkerStatus& worker) {
+  // An ended worker may have had the same name.
+  const auto& reports = view.report.workers();
+  const auto found =
+      std::find_if(reports.rbegin(), reports.rend(),
+                   [&](const v1::WorkerReport& one) { return one.name() == worker.name(); });
+  const v1::WorkerReport& recent =
+      found == reports.rend() ? v1::WorkerReport::default_instance() : *found;
+  const v1::Distribution& latency = recent.latency();
+  const bool realtime = worker.class_() == v1::REALTIME;
+  std::string grant = BriefGrant(worker, view.status.cpu_figures());
+  if (worker.state() != v1::RUNNING) grant = Word(worker.state());
+  if (recent.stalled_seconds() > 0) grant = "STALLED";
+  return {Clipped(Printable(worker.name()), 14),
+          Word(worker.class_()),
+          Clipped(Printable(worker.workload()), 14),
+          Word(worker.state()),
+          grant,
+          fmt::format("{:.{}f}", recent.jobs_per_second(), recent.jobs_per_second() < 100 ? 1 : 0),
+          TimeCell(realtime && recent.queue_delay().has_p99_us(), recent.queue_delay().p99_us()),
+          TimeCell(latency.has_p50_us(), latency.p50_us()),
+          TimeCell(latency.has_p99_us(), latency.p99_us()),
+          TimeCell(latency.has_max_us(), latency.max_us()),
+          realtime ? WithCommas(recent.deadline_misses()) : "-"};
+}
+
+void AddDevice(const TopView& view, const v1::DeviceStatus& device, size_t width,
+               std::vector<std::string>& lines) {
+  const bool host = view.status.cpu_figures();
+  lines.emplace_back();
+  lines.push_back(fmt::format("{}: {}, {}; {} reserved; {}",
+                              host ? "Host" : fmt::format("GPU {}", device.index()),
+                              device.policy(), device.in_force() ? "in force" : "NOT in force",
+                              SmsText(device.reserved_sms(), host), device.name()));
+  if (device.mps_state() == v1::MPS_DEGRADED)
+    lines.push_back("! MPS is degraded: " + device.mps_problem());
+  for (const std::string& cause : device.not_in_force()) lines.push_back("! " + cause);
+
+  std::vector<Table::Column> columns;
+  for (const TopColumn& column : kTopColumns) {
+    if (column.least_width <= width) columns.push_back({column.heading, column.align});
+  }
+  Table table(std::move(columns));
+  std::vector<v1::WorkerStatus> workers;
+  std::ranges::copy_if(view.status.workers(), std::back_inserter(workers),
+                       [&](const v1::WorkerStatus& one) { return one.device() == device.uuid(); });
+  std::ranges::stable_sort(workers, {}, [](const v1::WorkerStatus& one) { return one.class_(); });
+  for (const v1::WorkerStatus& worker : workers) {
+    std::vector<std::string> row;
+    const auto cells = TopCells(view, worker);
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (kTopColumns.at(i).least_width <= width) row.push_back(cells.at(i));
+    }
+    table.AddRow(std::move(row));
+  }
+  if (!workers.empty()) std::ranges::move(Split(table.ToText(), "\n"), std::back_inserter(lines));
+}
+
+}  // namespace
+
+std::vector<std::string> TopLines(const TopView& view, size_t width, size_t height) {
+  std::vector<std::string> lines = {
+      fmt::format("gpulane: {}; latency and misses over the last {}; q quits",
+                  Counted(view.status.workers_size(), "worker"), view.window)};
+  if (!view.trouble.empty()) lines.push_back("! OUT OF DATE: " + view.trouble);
+  if (view.status.cpu_figures()) lines.push_back(Trim(kCpuFiguresNotice));
+  for (const std::string& problem : view.status.problems()) lines.push_back("! " + problem);
+  for (const v1::DeviceStatus& device : view.status.devices())
+    AddDevice(view, device, width, lines);
+
+  if (lines.size() > height) {
+    const size_t hidden = lines.size() - height + 1;
+    lines.resize(height);
+    if (height > 1)
+      lines.back() = fmt::format("… and {} more; enlarge the window", Counted(hidden, "line"));
+  } else if (lines.size() + 2 < height && !view.events.events().empty()) {
+    lines.insert(lines.end(), {"", "Latest events (UTC)"});
+    const auto& events = view.events.events();
+    for (auto event = events.rbegin(); event != events.rend() && lines.size() < height; ++event) {
+      lines.push_back(fmt::format("{} {}", event->time().substr(event->time().find('T') + 1, 8),
+                                  event->text()));
+    }
+  }
+  for (std::string& line : lines) line = Clipped(Printable(line), width);
+  return lines;
+}
+
+}  // namespace gpulane

@@ -1,0 +1,92 @@
+#include "client/analysis/search.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "client/analysis/conclusion.h"
+#include "client/analysis/verdict.h"
+#include "client/scenario/scenario_file.h"
+#include "common/text.h"
+
+namespace gpulane {
+namespace {
+
+// A made-up GPU, on which the job needs `needed_sms_` kept free, or the gate.
+class SearchTest : public ::testing::Test {
+ protected:
+  v1::PolicyResult Model(const Treatment& treatment, bool afresh) {
+    const int sms = std::atoi(treatment.ValueOf("reserve").c_str());
+    v1::PolicyResult result;
+    result.set_policy(treatment.policy);
+    for (const std::string& setting : treatment.Settings()) result.add_settings(setting);
+    double p99_us = sms >= needed_sms_ ? 40 : 1500;
+    if (treatment.policy == "gate") p99_us = 100;
+    if (afresh && flukes_.contains(LabelOf(result))) p99_us = 900;
+    result.set_p99_us(p99_us);
+    result.set_p99_ratio(p99_us / 25);
+    result.set_bulk_kept(treatment.policy == "gate" ? 0.8 : 1 - sms / 132.0);
+    result.add_runs()->set_in_force(true);
+    runs_.push_back(LabelOf(result) + (afresh ? " afresh" : ""));
+    return result;
+  }
+
+  v1::Tuning Tuned(double target_us, const std::string& file = "[[realtime]]\n[[bulk]]") {
+    runs_.clear();
+    const Scenario scenario = ParseScenario(file, "a.toml").value();
+    v1::Tuning tuning;
+    tuning.set_target_p99_us(target_us);
+    tuning.mutable_trials()->set_alone_p99_us(25);
+    const auto model = [&](const Treatment& treatment, bool afresh) {
+      return Model(treatment, afresh);
+    };
+    Conclude(scenario,
+             Search(StaircasesOf(scenario, {"mps", "gate", "pool"}, 132), target_us, model).value(),
+             tuning);
+    return tuning;
+  }
+
+  int needed_sms_ = 2;
+  std::set<std::string> flukes_;
+  Words runs_;
+};
+
+TEST_F(SearchTest, ItFindsWhatAFullSweepWouldWithinAPointInFewRuns) {
+  for (const int needed : {2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100}) {
+    needed_sms_ = needed;
+    const v1::Tuning tuning = Tuned(200);
+    ASSERT_TRUE(tuning.met());
+    EXPECT_NEAR(tuning.best().bulk_kept(), std::max(0.8, 1 - needed / 132.0), 0.0101) << needed;
+    EXPECT_LE(runs_.size(), 9U) << Join(runs_, "\n");
+    EXPECT_THAT(runs_.back(), ::testing::EndsWith("afresh"));
+  }
+}
+
+TEST_F(SearchTest, ASettingThatFailsItsFreshRunGivesWayToTheNext) {
+  flukes_ = {"pool (reserve=2sm)"};
+  EXPECT_THAT(Tuned(50).config(), ::testing::EndsWith("policy = \"pool\"\nreserve = \"4sm\"\n"));
+}
+
+TEST_F(SearchTest, WhereNothingMeetsTheTargetItGivesTheNearestAndNoConfig) {
+  const v1::Tuning tuning = Tuned(30);
+  EXPECT_FALSE(tuning.met());
+  EXPECT_EQ(tuning.best().p99_us(), 40);
+  EXPECT_EQ(tuning.config(), "");
+}
+
+TEST_F(SearchTest, ATargetFarBelowTheJobAloneEndsItAtOnce) {
+  EXPECT_THAT(Tuned(10).conclusion(), ::testing::HasSubstr("to itself its p99 is 25.0 µs already"));
+  EXPECT_EQ(runs_.size(), 1U);
+}
+
+TEST_F(SearchTest, BesideACommandItSetsHeadroomAndWhatTheConfigCannotSetIsSaid) {
+  const v1::Tuning tuning =
+      Tuned(50, "[[realtime]]\nreserve = 20%\n[[bulk]]\ncommand = train\n[sweep]\nnotice = on");
+  EXPECT_THAT(tuning.config(), ::testing::HasSubstr("headroom = \"0\""));
+  EXPECT_THAT(tuning.conclusion(),
+              ::testing::HasSubstr("--reserve 8sm for realtime, and --notice on for realtime"));
+}
+
+}  // namespace
+}  // namespace gpulane
