@@ -32,6 +32,16 @@ std::string Quoted(const std::string& line) {
   return fmt::format("{} = '{}'", line.substr(0, equals), value);
 }
 
+// Keeps in `open` the three quotes of a string that goes on past this line.
+void FollowLongStrings(std::string_view line, std::string& open) {
+  for (size_t at = 0; at < line.size() && (!open.empty() || line[at] != '#'); ++at) {
+    const std::string_view three = line.substr(at, 3);
+    if (open.empty() ? three != "'''" && three != R"(""")" : three != open) continue;
+    open = open.empty() ? three : "";
+    at += 2;
+  }
+}
+
 absl::Status AtLine(size_t line, const std::string& what) {
   return Invalid("line {}: {}", line, Printable(what));
 }
@@ -99,11 +109,14 @@ absl::StatusOr<toml::table> ParseToml(std::string_view bytes) {
   std::istringstream lines(text);
   text.clear();
   size_t number = 0;
+  std::string open_quotes;
   for (std::string line; std::getline(lines, line);) {
     ++number;
     if (line.size() > kLongestLine)
       return AtLine(number, fmt::format("it is longer than {} bytes", kLongestLine));
-    text += Quoted(Trim(line)) + "\n";
+    const bool verbatim = !open_quotes.empty();
+    FollowLongStrings(line, open_quotes);
+    text += (verbatim || !open_quotes.empty() ? line : Quoted(Trim(line))) + "\n";
   }
   try {
     return toml::parse(text);

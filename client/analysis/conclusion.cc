@@ -15,9 +15,12 @@ namespace {
 Words WorkerAdvice(const Scenario& scenario, const Treatment& treatment) {
   Words advice;
   for (const Choice& choice : treatment.choices) {
+    // The coordinator's reserve is only for workers that say nothing of their share.
     const bool named_by_a_worker =
-        std::ranges::any_of(scenario.participants, [&](const Participant& one) {
-          return std::ranges::count(one.options, choice.name, &Option::name) > 0;
+        std::ranges::any_of(scenario.participants, [](const Participant& one) {
+          return one.realtime && std::ranges::any_of(one.options, [](const Option& option) {
+                   return option.name == "reserve" || option.name == "limit";
+                 });
         });
     if (choice.name == "headroom" || (choice.name == "reserve" && !named_by_a_worker)) continue;
     const size_t dot = choice.name.rfind('.');
@@ -31,12 +34,13 @@ Words WorkerAdvice(const Scenario& scenario, const Treatment& treatment) {
 std::string WhyUnmet(const v1::Tuning& tuning) {
   const v1::Evaluation& trials = tuning.trials();
   const v1::PolicyResult& best = tuning.best();
-  if (!best.has_p99_us()) return "too few jobs finished for a p99; raise --duration";
-  if (trials.alone_p99_us() > tuning.target_p99_us()) {
+  if (!best.has_p99_us()) return "too few jobs finished for a p99; lengthen --duration or the load";
+  if (const double alone_us = best.has_p99_ratio() ? best.p99_us() / best.p99_ratio() : 0;
+      alone_us > tuning.target_p99_us()) {
     return fmt::format(
         "with the device to itself its p99 is {} already; shorten the job, or see `gpuworker "
         "--launch`",
-        TimeCell(true, trials.alone_p99_us()));
+        TimeCell(true, alone_us));
   }
   if (!Sound(best)) return "every setting dropped jobs, or was not in force; see the notes";
   const v1::WorkerReport worker = SlowestRealtime(best.workers());
@@ -83,10 +87,10 @@ void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuni
                                          LabelOf(best), figures, target, also)));
 
   const v1::Evaluation& trials = tuning.trials();
-  std::string config = fmt::format(
-      "# For gpucoordinator --config. Tuned on {}{}:\n# {}.\n{}policy = \"{}\"\n",
-      Printable(trials.device_name()), trials.cpu_figures() ? ", so these are CPU figures" : "",
-      figures, also.empty() ? "" : "# " + also + "\n", best.policy());
+  std::string config = fmt::format("{}{}{}:\n# {}.\n{}policy = \"{}\"\n", kConfigHeading,
+                                   Printable(trials.device_name()),
+                                   trials.cpu_figures() ? ", so these are CPU figures" : "",
+                                   figures, also.empty() ? "" : "# " + also + "\n", best.policy());
   for (const char* name : {"reserve", "headroom"}) {
     if (const std::string value = finding.treatment.ValueOf(name); !value.empty())
       config += fmt::format("{} = \"{}\"\n", name, value);

@@ -4,6 +4,9 @@
 
 namespace gpulane {
 
+// Begins every config that tune writes.
+inline constexpr std::string_view kConfigHeading = "# For gpucoordinator --config. Tuned on ";
+
 // Fills in what a search has found: the config and its cost, or why nothing will do. The target and
 // the trials must be set. Pure.
 void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuning);

@@ -39,16 +39,18 @@ std::optional<double> FigureOf(Figure figure, const v1::PolicyResult& result) {
   if (figure == Figure::kP99Ratio) return given(result.has_p99_ratio(), result.p99_ratio());
   if (figure == Figure::kBulkKept) return result.bulk_kept();
   std::optional<double> worst;
+  if (figure == Figure::kMax || figure == Figure::kMissed) {
+    for (const v1::Run& run : result.runs())
+      worst = std::max(worst, figure == Figure::kMax ? given(run.has_max_us(), run.max_us())
+                                                     : given(run.has_missed(), run.missed()));
+    return worst;
+  }
   for (const v1::WorkerReport& worker : result.workers()) {
     if (worker.class_() != v1::REALTIME) continue;
     const v1::Distribution& times = worker.latency();
-    const auto due = static_cast<double>(worker.jobs() + worker.dropped() + worker.unfinished());
-    std::optional<double> own =
-        given(due > 0 && worker.deadline_us() > 0,
-              static_cast<double>(worker.deadline_misses()) / std::max(due, 1.0));
-    if (figure == Figure::kP50) own = given(times.has_p50_us(), times.p50_us());
-    if (figure == Figure::kP999) own = given(times.has_p999_us(), times.p999_us());
-    if (figure == Figure::kMax) own = given(times.has_max_us(), times.max_us());
+    const std::optional<double> own = figure == Figure::kP50
+                                          ? given(times.has_p50_us(), times.p50_us())
+                                          : given(times.has_p999_us(), times.p999_us());
     if (!own) return std::nullopt;
     worst = std::max(worst, own);
   }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "client/analysis/verdict.h"
+#include "common/units.h"
 
 namespace gpulane {
 namespace {
@@ -18,6 +20,25 @@ bool KeepsSmsFree(const std::string& policy) {
   return policy == "reserve" || policy == "pool" || policy == "protect" || policy == "auto";
 }
 
+std::string WorkOf(const Treatment& treatment) {
+  std::string work;
+  for (const Choice& choice : treatment.choices)
+    work += choice.ChangesTheWork() ? choice.value + "\n" : "";
+  return work;
+}
+
+// No worker reserves more than its limit.
+double MostReserved(const Scenario& scenario, uint32_t sms) {
+  double most = sms;
+  for (const Participant& one : scenario.participants) {
+    const auto limit = std::ranges::find(one.options, "limit", &Option::name);
+    if (!one.realtime || limit == one.options.end()) continue;
+    most = std::min(
+        most, ParseShare(limit->value.value_or("")).value_or(Share()).SmsOf(static_cast<int>(sms)));
+  }
+  return most;
+}
+
 // A command's pool moves in steps of 8 SMs, and cannot shrink for a worker that comes later.
 std::vector<std::vector<Choice>> UsualSteps(const Scenario& scenario, uint32_t sms) {
   const bool commands = std::ranges::any_of(
@@ -26,9 +47,12 @@ std::vector<std::vector<Choice>> UsualSteps(const Scenario& scenario, uint32_t s
       std::ranges::count(scenario.participants, true, &Participant::realtime));
   const auto text = [](uint32_t count) { return count == 0 ? "0" : fmt::format("{}sm", count); };
   std::vector<std::vector<Choice>> steps;
-  if (commands) steps.push_back({{"reserve", text(8)}, {"headroom", text(0)}});
+  if (commands && MostReserved(scenario, sms) >= 8)
+    steps.push_back({{"reserve", text(8)}, {"headroom", text(0)}});
   for (const uint32_t count : {2, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
-    if (2 * count * sharers > sms || (commands && count % 8 != 0)) continue;
+    if (2 * count * sharers > sms || count > MostReserved(scenario, sms) ||
+        (commands && count % 8 != 0))
+      continue;
     steps.push_back({{"reserve", text(count)}});
     if (commands) steps.back().push_back({"headroom", text(count * sharers)});
   }
@@ -78,8 +102,8 @@ class Searcher {
     }
     climb.next = step + 1;
     if (Sound(result)) climb.ceiling = result.bulk_kept();
-    hopeless_ = hopeless_ || (result.has_p99_ratio() &&
-                              result.p99_us() / result.p99_ratio() > kHopeless * target_us_);
+    if (result.has_p99_ratio() && result.p99_us() / result.p99_ratio() > kHopeless * target_us_)
+      hopeless_.insert(WorkOf(found.treatment));
     const auto distance = [](const v1::PolicyResult& one) {
       return std::pair(!Sound(one), one.p99_us());
     };
@@ -90,7 +114,9 @@ class Searcher {
 
   // Goes up in growing strides until a step meets the target, then halves the gap below that one.
   absl::Status Advance(Climb& climb) {
-    for (size_t stride = 0; !hopeless_ && climb.next < climb.steps->size(); ++stride) {
+    for (size_t stride = 0;
+         !hopeless_.contains(WorkOf(climb.steps->front())) && climb.next < climb.steps->size();
+         ++stride) {
       const Climb* leader = Leader();
       if (leader != nullptr && climb.ceiling <= leader->kept() + kKeptNoise) break;
       if (climb.result && climb.next >= climb.passed) break;
@@ -121,7 +147,7 @@ class Searcher {
   const Measurer& measure_;
   std::vector<Climb> climbs_;
   Finding nearest_;
-  bool hopeless_ = false;
+  std::set<std::string> hopeless_;  // Kinds of work that are too slow even alone.
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ constexpr double kUnknown = std::numeric_limits<double>::infinity();
 constexpr uint64_t kJobsForP99 = 2000;
 // Tails this close to the best are a tie, which bulk throughput decides.
 constexpr double kTie = 1.15;
+constexpr double kImplausiblyKept = 1.1;
 
 double P99(const v1::WorkerReport& worker) {
   return worker.latency().has_p99_us() ? worker.latency().p99_us() : kUnknown;
@@ -43,6 +44,18 @@ size_t MedianPosition(const Items& items, Key key) {
   for (const auto& item : items) ranked.emplace_back(key(item), ranked.size());
   std::ranges::sort(ranked);
   return ranked[ranked.size() / 2].second;
+}
+
+void AddExtremes(const WorkerReports& workers, v1::Run& run) {
+  for (const v1::WorkerReport& worker : workers) {
+    if (worker.class_() != v1::REALTIME) continue;
+    if (worker.latency().has_max_us())
+      run.set_max_us(std::max(run.max_us(), worker.latency().max_us()));
+    const uint64_t due = worker.jobs() + worker.dropped() + worker.unfinished();
+    if (due > 0 && worker.deadline_us() > 0)
+      run.set_missed(std::max(
+          run.missed(), static_cast<double>(worker.deadline_misses()) / static_cast<double>(due)));
+  }
 }
 
 // Each bulk worker is set against one of its kind with the GPU to itself: several without MPS would
@@ -71,6 +84,7 @@ v1::Run Score(const Trial& trial) {
   run.set_in_force(std::ranges::all_of(trial.together, [](const v1::WorkerReport& worker) {
     return worker.not_in_force().empty();
   }));
+  AddExtremes(trial.together, run);
   if (trial.clocks.highest_mhz() > 0) *run.mutable_clocks() = trial.clocks;
   return run;
 }
@@ -123,10 +137,17 @@ std::vector<std::string> Warnings(const v1::Evaluation& evaluation,
   }
   std::vector<std::string> warnings(doubts.begin(), doubts.end());
   if (fewest_jobs < kJobsForP99) {
-    warnings.push_back(fmt::format("a p99 from {} is rough; raise --duration to get {}",
-                                   Counted(fewest_jobs, "job"), WithCommas(kJobsForP99)));
+    warnings.push_back(
+        fmt::format("a p99 from {} is rough; lengthen --duration or the load, to get {}",
+                    Counted(fewest_jobs, "job"), WithCommas(kJobsForP99)));
   }
   for (const v1::PolicyResult& result : evaluation.results()) {
+    if (result.bulk_kept() > kImplausiblyKept) {
+      warnings.push_back(
+          fmt::format("under {}, bulk did more than alone, so one worker does not fill the device, "
+                      "or the runs are noisy",
+                      LabelOf(result)));
+    }
     if (!DroppedAny(result)) continue;
     warnings.push_back(fmt::format(
         "{} could not keep up and dropped jobs, so its latency shows the queue's length",

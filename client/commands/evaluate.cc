@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
+#include "client/analysis/conclusion.h"
 #include "client/commands/command.h"
 #include "client/result_file.h"
 #include "client/scenario/scenario_file.h"
 #include "common/config_file.h"
+#include "common/files.h"
 #include "common/table.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -75,8 +77,17 @@ void AddExperimentFlags(const Flags& flags, ExperimentFlags& options) {
             PathInto(options.save));
 }
 
+bool HoldsSomething(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) &&
+         !std::filesystem::is_empty(path, ignored);
+}
+
 absl::StatusOr<Scenario> ScenarioOf(const Flags& flags, const ExperimentFlags& options) {
   if (options.save) RETURN_IF_ERROR(CheckWritable(*options.save));
+  if (options.save && HoldsSomething(*options.save) && !ReadResult(*options.save).ok())
+    return Invalid("--save would replace {}, which is not a saved result; name another file",
+                   Printable(*options.save));
   const Scenario& given = options.given;
   Scenario scenario = given;
   if (!options.file) {
@@ -161,13 +172,14 @@ void AddEvaluateCommand(const Flags& gpuctl, std::vector<Command>& commands) {
 // An operator's own config has more in it than tune would put back.
 absl::Status CheckReplaceable(const std::string& path) {
   RETURN_IF_ERROR(CheckWritable(path));
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
-    return absl::OkStatus();
+  if (!HoldsSomething(path)) return absl::OkStatus();
   const absl::StatusOr<std::vector<Setting>> settings = ReadConfigFile(path);
   const auto tuned = [](const Setting& setting) {
     return setting.name == "policy" || setting.name == "reserve" || setting.name == "headroom";
   };
-  if (settings.ok() && std::ranges::all_of(*settings, tuned)) return absl::OkStatus();
+  if (ReadFileEnd(path).starts_with(kConfigHeading) && settings.ok() &&
+      std::ranges::all_of(*settings, tuned))
+    return absl::OkStatus();
   return Invalid("{} holds more than tune would put back; name a new file, and copy its lines over",
                  Printable(path));
 }
@@ -188,6 +200,10 @@ void AddTuneCommand(const Flags& gpuctl, std::vector<Command>& commands) {
   const auto run = [flags, options](const Invocation& invocation) -> absl::Status {
     if (options->target_ns == 0) return Invalid("give the target, as --p99 200us");
     if (options->output) RETURN_IF_ERROR(CheckReplaceable(*options->output));
+    if (options->output && !options->save.value_or("").empty() &&
+        std::filesystem::absolute(*options->output).lexically_normal() ==
+            std::filesystem::absolute(*options->save).lexically_normal())
+      return Invalid("--save and --output are the same file; name two");
     ASSIGN_OR_RETURN(const Scenario scenario, ScenarioOf(flags, *options));
     ASSIGN_OR_RETURN(const v1::Tuning tuning,
                      Tune(invocation.address, options->venue, scenario, options->target_ns));

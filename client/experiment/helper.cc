@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "common/abi/clock.h"
@@ -31,15 +32,35 @@ std::string ErrorIn(const std::string& log) {
 absl::StatusOr<Helper> Helper::Start(Launch launch) {
   UniqueFd log = MemoryFile();
   fcntl(log.get(), F_SETFL, O_APPEND);
-  launch.descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}};
+  launch.descriptors[STDOUT_FILENO] = launch.descriptors[STDERR_FILENO] = log.get();
   ASSIGN_OR_RETURN(ChildProcess child, ChildProcess::Start(launch));
   return Helper(std::move(child), std::move(log));
 }
 
+absl::StatusOr<Helper> Helper::StartUsers(Launch launch) {
+  // The shell reads only this. The user's words pass through it, and through env, as they are.
+  constexpr const char* kGuarded =
+      R"((trap '' TERM; read -r _ <&3; kill -KILL 0) & exec env -- "$@" 3<&-)";
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failed("cannot make a pipe: {}", ErrnoText());
+  const UniqueFd watched(ends[0]);
+  UniqueFd lifeline(ends[1]);
+  launch.descriptors[3] = watched.get();
+  launch.arguments.insert(launch.arguments.begin(), {"/bin/sh", "-c", kGuarded, "sh"});
+  ASSIGN_OR_RETURN(Helper helper, Start(std::move(launch)));
+  helper.lifeline_ = std::move(lifeline);
+  return helper;
+}
+
 Helper::~Helper() {
   if (!log_) return;
-  AskToStop();
-  child_.Wait(kStopTimeoutNs);
+  if (!lifeline_) {
+    AskToStop();
+    child_.Wait(kStopTimeoutNs);
+  } else if (Running()) {
+    kill(-child_.process().pid(), SIGTERM);
+    if (!child_.Wait(2 * kSecond)) child_.Kill();
+  }
 }
 
 void Helper::AskToStop() const { child_.process().Signal(SIGTERM); }

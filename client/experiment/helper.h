@@ -12,6 +12,9 @@ namespace gpulane {
 class Helper {
  public:
   static absl::StatusOr<Helper> Start(Launch launch);
+  // A user's command, found on PATH. Its whole process group ends with this object, or with this
+  // process however that ends.
+  static absl::StatusOr<Helper> StartUsers(Launch launch);
   Helper(Helper&&) = default;
   Helper& operator=(Helper&&) = default;
   ~Helper();
@@ -31,6 +34,7 @@ class Helper {
   ChildProcess child_;
   UniqueFd log_;
   off_t taken_ = 0;
+  UniqueFd lifeline_;  // A guard in its group waits for this to close.
 };
 
 }  // namespace gpulane

@@ -12,22 +12,14 @@ namespace gpulane {
 namespace {
 
 constexpr int64_t kStartTimeoutNs = 180 * kSecond;
+constexpr int64_t kHintNs = 20 * kSecond;
 // Also how exactly a program's output is timed.
 constexpr int64_t kPollNs = 5 * kMillisecond;
 constexpr int64_t kShortestMomentNs = 200 * kMillisecond;
 constexpr int64_t kMostMoments = 60;
 
-Launch LaunchOf(Words arguments, const Participant& participant) {
-  Launch launch{.arguments = std::move(arguments)};
-  if (participant.program) launch.directory = participant.program->directory;
-  launch.environment["PYTHONUNBUFFERED"] = "1";
-  return launch;
-}
-
-// env finds the program on PATH, and reads nothing else into the words.
-absl::StatusOr<Helper> StartAside(Words command, const Participant& participant) {
-  command.insert(command.begin(), {"/usr/bin/env", "--"});
-  return Helper::Start(LaunchOf(std::move(command), participant));
+absl::StatusOr<Helper> StartAside(const Words& command, const Participant& participant) {
+  return Helper::StartUsers(LaunchFor(participant, command));
 }
 
 // A participant while it runs.
@@ -36,6 +28,7 @@ struct Player {
   Helper worker;
   std::optional<Metric> metric;
   std::optional<Helper> load;
+  std::string last_line;
 
   absl::Status Blamed(const std::string& what, const absl::Status& status) const {
     return status.ok() ? status : Failed("{}{}: {}", Printable(part.name), what, Message(status));
@@ -43,6 +36,7 @@ struct Player {
 
   absl::Status ReadOutput() {
     std::string text = worker.TakeOutput();
+    if (!text.empty()) last_line = Clipped(Printable(LastLines(text, 1).substr(0, 400)), 120);
     if (load) text = load->TakeOutput();
     return metric ? Blamed("'s metric", metric->Read(text, NowNs())) : absl::OkStatus();
   }
@@ -99,7 +93,7 @@ class Runner {
       // Equal workers should not draw equal gaps. A --seed of its own comes later, and wins.
       if (realtime && !part.program)
         options.insert(options.end(), {"--seed", std::to_string(++number)});
-      ASSIGN_OR_RETURN(Helper worker, Helper::Start(LaunchOf(WorkerCommand(part, options), part)));
+      ASSIGN_OR_RETURN(Helper worker, Helper::Start(LaunchFor(part, WorkerCommand(part, options))));
       players_.push_back(
           {part, std::move(worker), part.program ? part.program->metric : std::nullopt});
     }
@@ -140,19 +134,23 @@ class Runner {
 
   absl::Status AwaitFigures(const char* what,
                             const std::function<bool(const v1::WorkerReport&)>& good) {
+    bool hinted = false;
     for (const int64_t began_ns = NowNs();;) {
       ASSIGN_OR_RETURN(const WorkerReports figures, Figures());
-      if (std::cmp_equal(std::ranges::count_if(figures, good), players_.size()))
-        return absl::OkStatus();
-      for (const Player& player : players_) {
+      const auto late = std::ranges::find_if(players_, [&](const Player& player) {
         const auto own = std::ranges::find(figures, player.part.name, &v1::WorkerReport::name);
-        const int64_t timeout_ns =
-            player.part.program ? player.part.program->timeout_ns : kStartTimeoutNs;
-        if ((own == figures.end() || !good(*own)) && NowNs() > began_ns + timeout_ns)
-          return Failed("{} has not {} within {}; run it by hand under gpuworker to see why",
-                        Printable(player.part.name), what,
-                        FormatTime(static_cast<double>(timeout_ns)));
-      }
+        return own == figures.end() || !good(*own);
+      });
+      if (late == players_.end()) return absl::OkStatus();
+      const int64_t waited_ns = NowNs() - began_ns;
+      const std::string state =
+          fmt::format("{} has not {} in {}; its last line is \"{}\"", Printable(late->part.name),
+                      what, FormatTime(static_cast<double>(waited_ns)), late->last_line);
+      if (waited_ns > (late->part.program ? late->part.program->timeout_ns : kStartTimeoutNs))
+        return Failed("{}. Run it by hand under gpuworker, and check any pattern against it",
+                      state);
+      if (waited_ns > kHintNs && !std::exchange(hinted, true))
+        std::fputs(fmt::format("\nStill waiting: {}\n", state).c_str(), stderr);
       RETURN_IF_ERROR(Pause(20 * kMillisecond));
     }
   }

@@ -12,8 +12,12 @@ namespace gpulane {
 std::string ToText(const v1::Comparison& comparison) {
   constexpr std::array kVerdicts = {"not known", "within noise", "BETTER", "WORSE"};
   constexpr Table::Align kNumber = Table::Align::kRight;
-  Table table(
-      {{"policy"}, {"figure"}, {"A", kNumber}, {"B", kNumber}, {"change", kNumber}, {"B is"}});
+  Table table({{"policy"},
+               {"figure"},
+               {"mean of A", kNumber},
+               {"mean of B", kNumber},
+               {"change", kNumber},
+               {"B is"}});
   for (const v1::Difference& one : comparison.differences()) {
     const bool tail = one.figure() == "p99_us";
     const auto cell = [&](double value) { return tail ? TimeCell(true, value) : KeptText(value); };

@@ -12,6 +12,7 @@ namespace gpulane {
 namespace {
 
 constexpr Table::Align kRight = Table::Align::kRight;
+constexpr size_t kP99Cell = 6;
 
 // The realtime worker with the longest tail, and the totals of all.
 std::vector<std::string> Cells(const std::string& label, const WorkerReports& workers) {
@@ -113,6 +114,8 @@ Table ResultsTable(const v1::Evaluation& evaluation) {
   for (int i = 0; i < evaluation.results_size(); ++i) {
     const v1::PolicyResult& result = evaluation.results(i);
     std::vector<std::string> cells = Cells(RowLabel(evaluation, i), result.workers());
+    // The rest are of the run with the median ratio, whose p99 need not be the median one.
+    cells.at(kP99Cell) = TimeCell(result.has_p99_us(), result.p99_us());
     const v1::Confidence& ratio = result.p99_ratio_confidence();
     const v1::Confidence& kept = result.bulk_kept_confidence();
     cells.push_back(result.has_p99_ratio() ? RatioText(result.p99_ratio()) : "-");

@@ -2,6 +2,7 @@
 
 #include <re2/re2.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/abi/clock.h"
@@ -11,6 +12,20 @@
 #include "gpulane/v1/report.pb.h"
 
 namespace gpulane {
+namespace {
+
+// As programs print them: "1,234.5", "1,5", "1.2e-03". What follows it goes to `rest`.
+std::optional<double> PrintedNumber(const std::string& text, std::string& rest) {
+  std::string digits;
+  if (!RE2::FullMatch(Fold(text), R"(([0-9.,]+(?:e[-+]?[0-9]+)?)(.*))", &digits, &rest))
+    return std::nullopt;
+  if (RE2::FullMatch(digits, R"([1-9][0-9]{0,2}(,[0-9]{3})+(\..*)?)")) std::erase(digits, ',');
+  std::ranges::replace(digits, ',', '.');
+  const std::optional<double> number = WholeText<double>(digits);
+  return number && *number < 1e18 ? number : std::nullopt;
+}
+
+}  // namespace
 
 absl::StatusOr<Metric> Metric::Make(Kind kind, const std::string& pattern,
                                     const std::string& unit) {
@@ -37,18 +52,22 @@ absl::Status Metric::Read(std::string_view text, int64_t now_ns) {
 }
 
 absl::Status Metric::Take(const std::string& figure, int64_t now_ns) {
-  if (kind_ == Kind::kRate) {
-    std::string digits = Trim(figure);
-    std::erase(digits, ',');
-    const std::optional<double> rate = WholeText<double>(digits);
-    if (!rate || !std::isfinite(*rate) || *rate < 0)
-      return Failed("\"{}\" is not a rate; mend the pattern", Printable(figure));
-    rates_ += *rate;
-  } else if (kind_ != Kind::kProgress) {
-    const absl::StatusOr<int64_t> ns = ParseTimeNs(figure + unit_);
-    if (!ns.ok())
-      return Failed("{}; put the unit in the parentheses, or else set unit", Message(ns.status()));
-    times_.Add(last_time_ns_ = *ns);
+  if (kind_ != Kind::kProgress) {
+    std::string unit;
+    const std::optional<double> number = PrintedNumber(figure, unit);
+    if (!number) return Failed("\"{}\" is not a number; mend the pattern", Printable(figure));
+    if (kind_ == Kind::kRate) {
+      if (!unit.empty())
+        return Failed("\"{}\" is not a plain number; mend the pattern", Printable(figure));
+      rates_ += *number;
+    } else {
+      const absl::StatusOr<int64_t> unit_ns = ParseTimeNs("1" + (unit.empty() ? unit_ : unit));
+      if (!unit_ns.ok())
+        return Failed("\"{}\" has no unit of time; put that in the parentheses, or else set unit",
+                      Printable(figure));
+      times_.Add(last_time_ns_ =
+                     std::llround(std::min(1e18, *number * static_cast<double>(*unit_ns))));
+    }
   }
   if (matches_++ == 0) first_ns_ = now_ns;
   if (now_ns == first_ns_) first_matches_ = matches_;
@@ -58,7 +77,7 @@ absl::Status Metric::Take(const std::string& figure, int64_t now_ns) {
 
 absl::Status Metric::Replace(v1::WorkerReport& report) const {
   if (matches_ == 0 || (kind_ == Kind::kProgress && last_ns_ == first_ns_)) {
-    return Failed("{} matched '{}' while it was measured; mend the pattern, or raise the duration",
+    return Failed("{} matched '{}' while it was measured; mend the pattern, or measure for longer",
                   matches_ == 0 ? "nothing that it printed" : "too little",
                   Printable(pattern_->pattern()));
   }
@@ -73,11 +92,18 @@ absl::Status Metric::Replace(v1::WorkerReport& report) const {
   }
   report.clear_latency();
   report.mutable_detail()->clear_latency();
+  report.clear_deadline_misses();
   if (kind_ == Kind::kP99) {
     report.mutable_latency()->set_p99_us(static_cast<double>(last_time_ns_) / kMicrosecond);
+    report.clear_deadline_us();  // Its misses are not known.
   } else {
     report.set_jobs(matches_);
     Summarize(times_, *report.mutable_latency());
+    for (const Histogram::Bucket& bucket : times_.buckets()) {
+      const double us = static_cast<double>(Histogram::MiddleOf(bucket.index)) / kMicrosecond;
+      if (report.deadline_us() > 0 && us > report.deadline_us())
+        report.set_deadline_misses(report.deadline_misses() + bucket.count);
+    }
     ToProto(times_, *report.mutable_detail()->mutable_latency());
   }
   return absl::OkStatus();

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "common/child_process.h"
+#include "common/config_file.h"
 #include "common/files.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -51,16 +53,34 @@ const std::string& OriginOf(const std::string& error, const Participant& partici
   return participant.origin;
 }
 
+absl::Status CheckNames(const Participant& participant) {
+  ASSIGN_OR_RETURN(
+      const Output help,
+      RunProgram({.arguments = {SiblingProgram("gpuworker"), "--help"}}, "", 30 * kSecond));
+  Words names = {"command", "count"};
+  if (participant.program) names.insert(names.end(), kProgramNames.begin(), kProgramNames.end());
+  for (const std::string& word : Split(help.out, " ,;:()\n")) {
+    if (word.starts_with("--") && word.size() > 2) names.push_back(word.substr(2));
+  }
+  for (const Option& option : participant.options) {
+    if (std::ranges::count(names, option.name) == 0)
+      return Invalid("{}: a worker has no \"{}\"; the nearest is \"{}\"", option.origin,
+                     Printable(option.name), Nearest(option.name, names));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckOptions(const Participant& participant) {
   for (const Option& option : participant.options) {
     if (std::ranges::count(kNotForParticipants, option.name) > 0)
       return Invalid("{}: evaluate decides --{} for its workers; leave it out", option.origin,
                      option.name);
   }
-  ASSIGN_OR_RETURN(
-      const Output output,
-      RunProgram({.arguments = WorkerCommand(participant, {"--check"})}, "", 30 * kSecond));
+  ASSIGN_OR_RETURN(const Output output,
+                   RunProgram(LaunchFor(participant, WorkerCommand(participant, {"--check"})), "",
+                              30 * kSecond));
   if (output.exit.ok()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckNames(participant));
   return Invalid("{}: {}", OriginOf(output.err, participant), LastLines(output.err, 3));
 }
 
@@ -80,6 +100,8 @@ std::string Participant::Describe() const {
   }
   return Printable(Join(words, " "));
 }
+
+bool Choice::ChangesTheWork() const { return std::ranges::count(kMeansOfSharing, option()) == 0; }
 
 std::string Treatment::ValueOf(const std::string& name) const {
   const auto found = std::ranges::find(choices, name, &Choice::name);
@@ -177,9 +199,7 @@ std::vector<Participant> Cast(const Scenario& scenario, const std::vector<Choice
 }
 
 std::vector<Participant> CastAlone(const Scenario& scenario, std::vector<Choice> choices) {
-  std::erase_if(choices, [](const Choice& choice) {
-    return std::ranges::count(kMeansOfSharing, choice.option()) > 0;
-  });
+  std::erase_if(choices, std::not_fn(&Choice::ChangesTheWork));
   std::vector<Participant> cast = Cast(scenario, choices);
   for (Participant& participant : cast) {
     if (!participant.realtime)
@@ -202,6 +222,13 @@ Words WorkerCommand(const Participant& participant, const Words& more) {
     std::ranges::copy(participant.program->command, std::back_inserter(command));
   }
   return command;
+}
+
+Launch LaunchFor(const Participant& participant, Words arguments) {
+  Launch launch{.arguments = std::move(arguments)};
+  if (participant.program) launch.directory = participant.program->directory;
+  launch.environment["PYTHONUNBUFFERED"] = "1";
+  return launch;
 }
 
 absl::Status CheckScenario(const Scenario& scenario) {

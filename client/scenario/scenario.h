@@ -9,6 +9,7 @@
 
 #include "client/scenario/metric.h"
 #include "common/abi/clock.h"
+#include "common/child_process.h"
 #include "common/status.h"
 
 namespace gpulane {
@@ -26,6 +27,10 @@ struct UserProgram {
   int64_t timeout_ns = 600 * kSecond;
   std::filesystem::path directory;
 };
+
+// A scenario file's names for the parts of that.
+inline const Words kProgramNames = {"ready", "warmup-command", "load", "timeout", "unit",
+                                    "p99",   "latency",        "rate", "progress"};
 
 struct Option {
   std::string name;  // Without its dashes.
@@ -53,6 +58,8 @@ struct Choice {
   std::string origin;
 
   std::string option() const { return name.substr(name.rfind('.') + 1); }
+  // If so, it needs a baseline of its own.
+  bool ChangesTheWork() const;
 };
 
 // One way of running the workers together.
@@ -105,6 +112,9 @@ std::vector<Participant> CastAlone(const Scenario& scenario, std::vector<Choice>
 
 // The command that runs it, with `more` of gpuworker's options.
 Words WorkerCommand(const Participant& participant, const Words& more);
+
+// In its directory, with its output unbuffered where that can be arranged.
+Launch LaunchFor(const Participant& participant, Words arguments);
 
 // Has gpuworker check every option, so that a slip shows before anything is measured.
 absl::Status CheckScenario(const Scenario& scenario);

@@ -17,8 +17,6 @@ const Words kTopNames = {"version", "description", "policies", "duration", "repe
 const Words kSectionNames = {"realtime", "bulk", "sweep"};
 // In the order of Metric::Kind.
 const Words kMetricNames = {"p99", "latency", "rate", "progress"};
-const Words kProgramNames = {"ready", "warmup-command", "load", "timeout", "unit",
-                             "p99",   "latency",        "rate", "progress"};
 const Words kSwitchNames = {"no-preload", "require-protection", "restart"};
 
 bool Among(const Words& names, const std::string& name) {

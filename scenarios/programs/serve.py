@@ -1,8 +1,8 @@
 """A realtime load. It prints "ready", then serves a number of jobs for each line that it reads.
 
 A line is JSON with the arguments of `infer` or `decode`. The answer is a line of JSON with the
-jobs' latencies, which are timed on the host from when each was due. With --forever it reads nothing,
-and prints each latency as it goes.
+jobs' latencies, which are timed on the host from when each was due. With --forever it reads
+nothing, and prints each latency as it goes.
 """
 
 import argparse

@@ -131,8 +131,11 @@ std::string Controller::FollowSilence(int64_t now_ns, const JobStats& jobs, bool
 }
 
 uint64_t Controller::DeviceMisses(const JobStats& jobs) const {
+  // The host always takes some of the time, and only more than that is an excuse.
   const auto fast_on_device = [&](const abi::JobRecord& job) {
-    return job.finished_ns - job.submitted_ns <= deadline_ns_;
+    const int64_t device_ns = job.finished_ns - job.submitted_ns;
+    return device_ns + std::min(job.observed_ns - job.due_ns - device_ns, deadline_ns_ / 4) <=
+           deadline_ns_;
   };
   if (jobs.slowest.empty()) return jobs.deadline_misses;
   const auto late =

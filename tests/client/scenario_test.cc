@@ -61,6 +61,12 @@ TEST(ScenarioTest, AMistakeIsNamedWithItsLine) {
     EXPECT_THAT(Outline(content), ::testing::HasSubstr(error));
 }
 
+TEST(ScenarioTest, AStringOfSeveralLinesIsLeftAsItIs) {
+  const auto scenario = ParseScenario(
+      "[[realtime]]\ncommand = ['sh', '''\nN=5\n  # x\n''']\nperiod = 1ms\n[[bulk]]", "a.toml");
+  EXPECT_EQ(scenario.value().participants[0].program->command[1], "N=5\n  # x\n");
+}
+
 TEST(ScenarioTest, OnlyAChoiceThatChangesTheWorkReachesTheBaseline) {
   const Scenario scenario =
       ParseScenario("[[realtime]]\n[[bulk]]\nname = Big_one\nslice = 2\n[[bulk]]", "a.toml")
@@ -98,6 +104,20 @@ TEST(MetricTest, EachKindGivesItsFigure) {
   EXPECT_EQ(
       Measured(Kind::kProgress, "step", {"step\nstep", "step\nstep", "step"})->jobs_per_second(),
       1.5);
+}
+
+TEST(MetricTest, NumbersAreReadAsProgramsPrintThem) {
+  for (const char* figure : {"1.2345", "1,2345", "1.2345e+00", "12345e-4 s", "1,234.5 ms"})
+    EXPECT_EQ(Measured(Metric::Kind::kP99, "(.*)", {figure}, "s")->latency().p99_us(), 1'234'500)
+        << figure;
+}
+
+TEST(MetricTest, MissesAreThoseOfTheProgramsOwnLatencies) {
+  Metric metric = Metric::Make(Metric::Kind::kLatency, "(.*)", "ms").value();
+  v1::WorkerReport report;
+  report.set_deadline_us(1000);
+  ASSERT_TRUE(metric.Read("0.5\n50\n50\n", 1).ok() && metric.Replace(report).ok());
+  EXPECT_EQ(report.deadline_misses(), 2U);
 }
 
 TEST(MetricTest, NoFigureIsEverMadeUp) {

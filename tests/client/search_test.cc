@@ -24,7 +24,7 @@ class SearchTest : public ::testing::Test {
     double p99_us = sms >= needed_sms_ ? 40 : 1500;
     if (treatment.policy == "gate") p99_us = 100;
     if (afresh && flukes_.contains(LabelOf(result))) p99_us = 900;
-    result.set_p99_us(p99_us);
+    result.set_p99_us(p99_us * (treatment.ValueOf("iterations") == "many" ? 100 : 1));
     result.set_p99_ratio(p99_us / 25);
     result.set_bulk_kept(treatment.policy == "gate" ? 0.8 : 1 - sms / 132.0);
     result.add_runs()->set_in_force(true);
@@ -78,6 +78,15 @@ TEST_F(SearchTest, WhereNothingMeetsTheTargetItGivesTheNearestAndNoConfig) {
 TEST_F(SearchTest, ATargetFarBelowTheJobAloneEndsItAtOnce) {
   EXPECT_THAT(Tuned(10).conclusion(), ::testing::HasSubstr("to itself its p99 is 25.0 µs already"));
   EXPECT_EQ(runs_.size(), 1U);
+}
+
+TEST_F(SearchTest, WorkThatIsTooSlowAloneDoesNotEndTheSearchForOtherWork) {
+  EXPECT_TRUE(Tuned(50, "[[realtime]]\n[[bulk]]\n[sweep]\niterations = many, few").met());
+}
+
+TEST_F(SearchTest, NoStepExceedsAWorkersLimit) {
+  needed_sms_ = 8;
+  EXPECT_FALSE(Tuned(50, "[[realtime]]\nlimit = 6sm\n[[bulk]]").met());
 }
 
 TEST_F(SearchTest, BesideACommandItSetsHeadroomAndWhatTheConfigCannotSetIsSaid) {

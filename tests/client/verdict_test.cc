@@ -191,6 +191,13 @@ TEST(RequirementTest, BoundsAreReadAsPeopleWriteThem) {
     EXPECT_TRUE(absl::IsInvalidArgument(Required(wrong))) << wrong;
 }
 
+TEST(RequirementTest, TheMaximumIsThatOfTheWorstRun) {
+  v1::Evaluation evaluation = Repeated({30, 40, 50});
+  evaluation.mutable_results(0)->mutable_runs(1)->set_max_us(100);
+  evaluation.mutable_results(0)->mutable_runs(0)->set_max_us(900);
+  EXPECT_THAT(Message(Required("max<500us", evaluation)), HasSubstr("900 µs"));
+}
+
 TEST(RequirementTest, DroppedJobsMeetNoLatency) {
   EXPECT_THAT(
       Message(Required("p99<1s", Judged({{Figures(20, {100}), {{"a", Figures(21, {99}, 5)}}}}))),

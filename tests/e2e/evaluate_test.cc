@@ -8,7 +8,12 @@ class EvaluateTest : public Sandbox {
   // Returns once its first worker has joined.
   Program& StartLongEvaluation() {
     Program& evaluation = Start("gpuctl evaluate --device host --duration 10m");
-    EXPECT_TRUE(Eventually([&] { return Survivors().size() >= 4; }));
+    EXPECT_TRUE(evaluation.Logs("alone"));
+    EXPECT_TRUE(Eventually([&] {
+      return std::ranges::any_of(Survivors(), [](pid_t pid) {
+        return DescribeProcess(pid).value_or(ProcessInfo()).command == "gpulane-job";
+      });
+    }));
     return evaluation;
   }
 };

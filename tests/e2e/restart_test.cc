@@ -180,7 +180,10 @@ TEST_F(RestartTest, FilesThatVanishArePutBackAndOldAndNewWorkersStillShareTheGat
                                directory_ / "run/coordinator.sock",
                                directory_ / "run" / (MpsDirectoryName(Uuid(0)) + ".daemon"),
                                directory_ / "state/gpulane/history.db"}) {
-    ASSERT_GT(fs::remove_all(path), 0U) << path;
+    // In one step, since the coordinator refills a directory that is being emptied.
+    ASSERT_TRUE(fs::exists(path)) << path;
+    fs::is_directory(path) ? fs::rename(path, directory_ / "gone")
+                           : static_cast<void>(fs::remove(path));
     ASSERT_TRUE(Eventually([&] { return fs::exists(path); })) << path;
   }
   EXPECT_THAT(Run("gpucoordinator --device 1").err, HasSubstr("already at"));

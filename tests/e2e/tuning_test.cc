@@ -46,6 +46,9 @@ TEST_F(TuningTest, EveryShippedScenarioIsSoundAndIsListed) {
 }
 
 TEST_F(TuningTest, AWorkersOptionIsCheckedWithItsLineBeforeAnythingRuns) {
+  EXPECT_THAT(
+      Run("gpuctl evaluate " + Saved("[[bulk]]\n[[realtime]]\ncommand = true\nredy = a")).err,
+      HasSubstr("the nearest is \"ready\""));
   for (const char* content :
        {"[[bulk]]\n[[realtime]]\nseed = 1\nperiod = 5", "[[bulk]]\n[[realtime]]\n\nperod = 5ms",
         "[[bulk]]\n[[realtime]]\n[sweep]\nreserve = 2sm, 0.7"}) {
@@ -81,10 +84,12 @@ TEST_F(TuningTest, ASweepIsInterleavedSavedShownAndCompared) {
 }
 
 TEST_F(TuningTest, AServerIsAwaitedWarmedAndLoadedAndItsOwnMetricCounts) {
+  Switch("server", true, "#!/bin/sh\nrm -f warm; sleep 0.3; touch up; exec sleep 100\n");
+  std::filesystem::permissions(Path("server"), std::filesystem::perms::owner_all);
   const auto evaluation =
       Ask<v1::Evaluation>("evaluate --device host --policies gate " + Saved(R"([[realtime]]
 name = server
-command = ["sh", "-c", "rm -f warm; sleep 0.3; touch up; exec sleep 100"]
+command = ./server
 ready = rm up
 warmup-command = touch warm
 warmup = 0s
@@ -96,7 +101,7 @@ unit = ms
   EXPECT_EQ(evaluation.results(0).p99_us(), 1500);
   EXPECT_GT(evaluation.results(0).bulk_kept(), 0);
   EXPECT_THAT(evaluation.own_metrics(), ::testing::ElementsAre("server", "bulk-1"));
-  EXPECT_THAT(Survivors(), IsEmpty());
+  EXPECT_TRUE(Eventually([&] { return Survivors().empty(); }));
 }
 
 TEST_F(TuningTest, AProgramThatLetsItDownIsNamedWithWhatItSaid) {
@@ -113,7 +118,21 @@ TEST_F(TuningTest, AProgramThatLetsItDownIsNamedWithWhatItSaid) {
                               Saved("[[realtime]]\n" + settings + "\n" + kTrainer));
     EXPECT_EQ(output.exit.code, 1);
     EXPECT_THAT(output.err, HasSubstr(error));
-    EXPECT_THAT(Survivors(), IsEmpty());
+    EXPECT_TRUE(Eventually([&] { return Survivors().empty(); }));
+  }
+}
+
+TEST_F(TuningTest, AWholeLoadEndsWithTheEvaluationHoweverThatEnds) {
+  const std::string file = Saved(R"([[realtime]]
+command = sleep 100
+warmup = 0s
+load = ["sh", "-c", "trap '' TERM; touch loaded; sleep 100 | cat"]
+)" + std::string(kTrainer));
+  for (const int signal : {SIGINT, SIGKILL}) {
+    Program& evaluation = Start("gpuctl evaluate --device host " + file);
+    ASSERT_TRUE(Eventually([&] { return std::filesystem::remove(Path("loaded")); }));
+    evaluation.Stop(signal);
+    EXPECT_TRUE(Eventually([&] { return Survivors().empty(); }));
   }
 }
 
@@ -132,6 +151,8 @@ TEST_F(TuningTest, TuneLeavesFilesAloneIfItFailsOrTheyHoldMore) {
   Switch("own.toml", true, "retention = 7d\n");
   const std::string tune = "gpuctl tune --device 0 --p99 1ns " + Saved(kPair) + " --output ";
   EXPECT_THAT(Run(tune + Path("own.toml")).err, HasSubstr("holds more"));
+  EXPECT_THAT(Run(tune + Path("a") + " --save " + Path("s.toml")).err,
+              HasSubstr("not a saved result"));
   EXPECT_THAT(Run(tune + Path("no/such.toml")).err, HasSubstr("cannot write"));
   const Output output = Run(tune + Path("new.toml"));
   EXPECT_EQ(output.exit.code, 3);

@@ -33,7 +33,7 @@ CUresult Client::Health() {
 namespace {
 
 CUresult Attach(Client& client, std::string& visible) {
-  Send(client.daemon, "attach " + std::to_string(getpid()));
+  Send(client.daemon, "attach");
   std::istringstream reply(Receive(client.daemon));
   int result = CUDA_ERROR_MPS_CONNECTION_FAILED;
   double percent = 100;

@@ -59,12 +59,14 @@ class Daemon {
     std::string command;
     words >> command;
     if (command == "attach") {
-      pid_t pid = 0;
-      words >> pid;
+      // As MPS lists it: in the daemon's pid namespace.
+      ucred peer{};
+      socklen_t size = sizeof peer;
+      getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
       const std::string reply = Attach();
       Send(fd, reply);
       if (reply.starts_with("0 ")) {
-        clients_[pid] = fd;
+        clients_[peer.pid] = fd;
         return;
       }
     } else {

@@ -141,15 +141,19 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   });
 }
 
-// A graph needs no instantiating here, and is never freed.
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned long long) {
-  *ready = reinterpret_cast<CUgraphExec>(graph);
+  *ready = reinterpret_cast<CUgraphExec>(new CUgraph_st(*graph));
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphUpload(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
-CUresult cuGraphDestroy(CUgraph) { return CUDA_SUCCESS; }
-CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  return cuGraphDestroy(reinterpret_cast<CUgraph>(graph));
+}
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   CUresult result = CUDA_SUCCESS;

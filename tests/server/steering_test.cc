@@ -116,6 +116,21 @@ TEST_F(SteeringTest, ALateHostCostsBulkNothing) {
   EXPECT_FALSE(controller_->rung().both);
 }
 
+TEST_F(SteeringTest, TheHostsUsualShareOfAMissIsNoExcuse) {
+  Begin(100 * kMicrosecond);
+  JobStats stats;
+  stats.deadline_misses = 3;
+  for (int job = 0; job < 3; ++job) {
+    stats.latency.Add(110'000);
+    stats.NoteIfSlow({.submitted_ns = 15'000,
+                      .started_ns = 15'000,
+                      .finished_ns = 105'000,
+                      .observed_ns = 110'000});
+  }
+  EXPECT_THAT(controller_->Observe(now_ns_ + kReportNs, stats, rivals_),
+              ::testing::StartsWith("tightens"));
+}
+
 TEST_F(SteeringTest, ADeadlineThatNothingMeetsDoesNotKeepBulkPaused) {
   Begin(5 * kMicrosecond);
   Play(10);
