@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(gpulane VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS VERSION version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS VERSION)
+project(gpulane VERSION ${version} LANGUAGES C CXX)
 
 option(GPULANE_TESTS "Build the tests" ON)
 option(GPULANE_CUDA "Build GPU support when nvcc is found" ON)
@@ -43,6 +45,8 @@ add_custom_target(programs DEPENDS gpucoordinator gpuworker gpuctl gpulane-job g
 if(GPULANE_HAS_CUDA)
   add_dependencies(programs gpulane-calibrate build_gpulane-device-launch)
 endif()
+
+include(cmake/Install.cmake)
 
 if(GPULANE_TESTS)
   enable_testing()

@@ -1,6 +1,7 @@
 gpulane_library(gpulane_client
-  SOURCES analysis/comparison.cc analysis/conclusion.cc analysis/requirement.cc analysis/search.cc
-    analysis/statistics.cc analysis/verdict.cc connection.cc doctor/doctor.cc doctor/host_checks.cc
+  SOURCES analysis/comparison.cc analysis/conclusion.cc analysis/fleet.cc analysis/requirement.cc
+    analysis/search.cc analysis/statistics.cc analysis/verdict.cc connection.cc
+    doctor/doctor.cc doctor/host_checks.cc
     experiment/bench.cc experiment/calibrate.cc experiment/evaluate.cc experiment/helper.cc
     experiment/observer.cc experiment/private_coordinator.cc experiment/progress.cc
     experiment/run.cc experiment/testbed.cc render/calibration.cc render/changes.cc render/chart.cc

@@ -31,6 +31,14 @@ absl::Status Dispatch(const std::vector<Command>& commands, const CommandLine& f
   Invocation invocation{.format = format};
   ASSIGN_OR_RETURN(invocation.address,
                    chosen->local ? Address::ParseSocket(flags.address()) : flags.ParseAddress());
+  if (flags.addresses().size() > 1) {
+    if (!chosen->merges) return Invalid("only status and report take several addresses; give one");
+    for (const std::string& text : flags.addresses()) {
+      ASSIGN_OR_RETURN(const Address node, Address::Parse(text, flags.tls()));
+      if (std::ranges::count(invocation.nodes, node.ToString(), &Address::ToString) == 0)
+        invocation.nodes.push_back(node);
+    }
+  }
   return chosen->run(invocation);
 }
 

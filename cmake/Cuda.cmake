@@ -13,6 +13,20 @@ endif()
 
 if(GPULANE_HAS_CUDA)
   message(STATUS "GPU support: CUDA ${CUDAToolkit_VERSION}")
+  # Machine code for each generation from Volta that this toolkit knows, and PTX for later ones.
+  execute_process(COMMAND ${GPULANE_NVCC} --list-gpu-code OUTPUT_VARIABLE listed)
+  string(REGEX MATCHALL "[0-9]+" listed "${listed}")
+  list(SORT listed COMPARE NATURAL)
+  set(last_major 6)
+  foreach(code ${listed})
+    math(EXPR major "${code} / 10")
+    if(major GREATER last_major)
+      list(APPEND GPULANE_GENERATIONS -gencode=arch=compute_${code},code=sm_${code})
+      set(last_major ${major})
+      set(newest ${code})
+    endif()
+  endforeach()
+  list(APPEND GPULANE_GENERATIONS -gencode=arch=compute_${newest},code=compute_${newest})
   add_library(gpulane_cuda_headers INTERFACE)
   target_include_directories(gpulane_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(gpulane_cuda_headers INTERFACE GPULANE_HAS_CUDA)
@@ -27,7 +41,7 @@ function(gpulane_embed_kernels target symbol source)
   set(SYMBOL ${symbol})
   set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
   add_custom_command(OUTPUT ${FATBIN}
-    COMMAND ${GPULANE_NVCC} -fatbin -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets
+    COMMAND ${GPULANE_NVCC} -fatbin ${GPULANE_GENERATIONS} -std=c++17 -Wno-deprecated-gpu-targets
       $<$<BOOL:${GPULANE_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR}
       -MD -MF ${FATBIN}.d -o ${FATBIN} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source} DEPFILE ${FATBIN}.d COMMAND_EXPAND_LISTS VERBATIM
@@ -39,10 +53,10 @@ endfunction()
 
 # A program of one source that launches kernels from kernels, which nvcc has to link.
 function(gpulane_nested_program name source)
-set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name})
+  set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name})
   set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${name}.d)
   add_custom_command(OUTPUT ${program}
-    COMMAND ${GPULANE_NVCC} -O2 -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets
+    COMMAND ${GPULANE_NVCC} -O2 ${GPULANE_GENERATIONS} -std=c++17 -Wno-deprecated-gpu-targets
       $<$<BOOL:${GPULANE_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR} -MD -MF ${depfile}
       -o ${program} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -rdc=true -lcudadevrt
     DEPENDS ${source} DEPFILE ${depfile} COMMAND_EXPAND_LISTS VERBATIM COMMENT "Building ${name}")
@@ -52,7 +66,7 @@ endfunction()
 # Compiles `source` into `target` as any CUDA C++ program would be, with the runtime linked in.
 function(gpulane_runtime_source target source)
   add_custom_command(OUTPUT ${source}.o
-    COMMAND ${GPULANE_NVCC} -c -O2 -arch=all-major -std=c++17 -Wno-deprecated-gpu-targets
+    COMMAND ${GPULANE_NVCC} -c -O2 ${GPULANE_GENERATIONS} -std=c++17 -Wno-deprecated-gpu-targets
       -Xcompiler=-fPIC $<$<BOOL:${GPULANE_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR}
       -I${PROJECT_SOURCE_DIR}/worker/library/include -MD -MF ${source}.d -o ${source}.o
       ${CMAKE_CURRENT_SOURCE_DIR}/${source}

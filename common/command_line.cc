@@ -6,6 +6,7 @@
 #include "common/config_file.h"
 #include "common/environment.h"
 #include "common/log.h"
+#include "common/manual.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -18,6 +19,27 @@ constexpr int kUnmet = 3;
 
 void SetExamples(CLI::App& app, const std::string& examples) {
   app.footer(examples.empty() ? "" : "Examples:\n" + examples);
+}
+
+absl::Status CheckText(const std::string& text) {
+  if (Printable(text) == text) return absl::OkStatus();
+  return Invalid("\"{}\" must be UTF-8 text without control characters", Printable(text));
+}
+
+// Every command, each before those nested in it.
+void Outline(const CLI::App& app, const std::string& path, std::vector<CommandOutline>& outlines) {
+  CommandOutline outline{
+      .path = path, .summary = app.get_description(), .examples = app.get_footer()};
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group().empty() || (option == app.get_help_ptr() && !outlines.empty()))
+      continue;
+    outline.flags.push_back({option->get_name(),
+                             option->get_type_size() == 0 ? "" : option->get_type_name(),
+                             option->get_description(), option->get_group()});
+  }
+  outlines.push_back(std::move(outline));
+  for (const CLI::App* command : app.get_subcommands([](const CLI::App*) { return true; }))
+    Outline(*command, path + " " + command->get_name(), outlines);
 }
 
 // A path that a config file gives.
@@ -59,11 +81,8 @@ void Flags::Add(const std::string& name, const std::string& value_name, const st
 void Flags::AddText(const std::string& name, const std::string& value_name, const std::string& help,
                     std::string& target) const {
   Add(name, value_name, help, [&target](const std::string& text) {
-    if (Printable(text) != text) {
-      return Invalid("\"{}\" must be UTF-8 text without control characters", Printable(text));
-    }
     target = text;
-    return absl::OkStatus();
+    return CheckText(text);
   });
 }
 
@@ -102,8 +121,13 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
   SetExamples(*app_, examples);
   app_->set_version_flag("--version", fmt::format("{} {}", program, Version()),
                          "Print the version and exit");
-  AddText("--address", "ADDRESS",
-          "The coordinator's: unix:PATH or HOST:PORT (or set GPULANE_ADDRESS)", address_);
+  Add("--address", "ADDRESS", "The coordinator's: unix:PATH or HOST:PORT (or set GPULANE_ADDRESS)",
+      [this](const std::string& text) {
+        addresses_.push_back(text);
+        return CheckText(text);
+      });
+  // For the build, which installs what this prints.
+  app_->add_option("--generate")->group("")->check(CLI::IsMember({"man", "bash"}));
   StartLog(program);
 }
 
@@ -121,6 +145,12 @@ std::optional<int> CommandLine::Parse(int argc, char** argv) {
         Invalid("{}; {}see {} --help", Printable(error.what()), extras_advice_, app_->get_name()));
   } catch (const CLI::ParseError& error) {
     return Finish(Invalid("{}; see {} --help", Printable(error.what()), app_->get_name()));
+  }
+  if (const CLI::Option* generate = app_->get_option("--generate"); generate->count() > 0) {
+    std::vector<CommandOutline> outlines;
+    Outline(*app_, app_->get_name(), outlines);
+    return Finish(Print(generate->results().back() == "man" ? ManPage(outlines, Version())
+                                                            : BashCompletion(outlines)));
   }
   if (const absl::Status read = config_ ? ReadConfig() : absl::OkStatus(); !read.ok())
     return Finish(read);

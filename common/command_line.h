@@ -81,9 +81,11 @@ class CommandLine : public Flags {
   // Adds the flags that a TCP address needs.
   void AddTls();
 
-  absl::StatusOr<Address> ParseAddress() const { return Address::Parse(address_, tls_); }
+  absl::StatusOr<Address> ParseAddress() const { return Address::Parse(address(), tls_); }
   const TlsFiles& tls() const { return tls_; }
-  const std::string& address() const { return address_; }
+  // The last that was given, if any was.
+  std::string address() const { return addresses_.empty() ? "" : addresses_.back(); }
+  const std::vector<std::string>& addresses() const { return addresses_; }
   // What to say of words that are not flags.
   void AdviseOnExtras(const std::string& advice) { extras_advice_ = advice + "; "; }
 
@@ -93,7 +95,7 @@ class CommandLine : public Flags {
   std::unique_ptr<CLI::App> owned_app_;
   std::optional<std::string> config_;
   TlsFiles tls_;
-  std::string address_;
+  std::vector<std::string> addresses_;
   std::string extras_advice_;
 };
 

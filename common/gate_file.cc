@@ -9,7 +9,9 @@ absl::StatusOr<GateFile> GateFile::Open(const std::filesystem::path& path, bool 
   struct stat info = {};
   if (!file || fstat(file.get(), &info) != 0) {
     return Failed("cannot open the gate {}: {}{}", path.string(), ErrnoText(),
-                  create ? "" : "; restart the coordinator, which makes it");
+                  create ? ""
+                         : "; in a container, mount its directory from the host, and otherwise "
+                           "restart the coordinator, which makes it");
   }
   // Only root shares a gate, under --multiuser.
   if (info.st_uid != 0 && (info.st_uid != geteuid() || (info.st_mode & 0077) != 0)) {

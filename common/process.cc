@@ -38,6 +38,17 @@ std::optional<uid_t> UserOf(pid_t pid) {
   return WholeText<uid_t>(Split(status.substr(line, 32), "\t").at(1));
 }
 
+std::vector<pid_t> PidsInNamespaces(pid_t pid) {
+  constexpr std::string_view kLabel = "NSpid:";
+  std::vector<pid_t> pids;
+  for (const std::string& line : Split(ReadFileEnd(fmt::format("/proc/{}/status", pid)), "\n")) {
+    if (!line.starts_with(kLabel)) continue;
+    for (const std::string& word : Split(line.substr(kLabel.size()), "\t"))
+      pids.push_back(WholeText<pid_t>(word).value_or(0));
+  }
+  return pids.empty() ? std::vector{pid} : pids;
+}
+
 std::vector<ProcessInfo> AllProcesses() {
   std::vector<ProcessInfo> all;
   std::error_code ignored;

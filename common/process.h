@@ -37,6 +37,9 @@ std::optional<ProcessInfo> DescribeProcess(pid_t pid);
 // Its real uid, which the kernel goes by for signals.
 std::optional<uid_t> UserOf(pid_t pid);
 
+// Its pid in this process's namespace, and then in each below that down to its own.
+std::vector<pid_t> PidsInNamespaces(pid_t pid);
+
 // Every process that this one can see.
 std::vector<ProcessInfo> AllProcesses();
 

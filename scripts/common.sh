@@ -23,7 +23,7 @@ offer_help() {
 build_packages=(
   ca-certificates ccache cmake g++ grpc-proto libabsl-dev libcli11-dev libfmt-dev libgrpc++-dev
   libprotobuf-dev libre2-dev libspdlog-dev libsqlite3-dev libtomlplusplus-dev ninja-build
-  pkg-config protobuf-compiler protobuf-compiler-grpc
+  pkg-config prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 # shellcheck disable=SC2034 # For the scripts that source this one.
 test_packages=(libgmock-dev libgtest-dev librapidcheck-dev openssl python3)
@@ -71,6 +71,14 @@ configure() {
 # Builds the named targets.
 compile() {
   cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2
+}
+
+compile_programs() {
+  check_platform
+  install_packages "${build_packages[@]}"
+  # A build that has the tests keeps them.
+  if [[ -e $build/CMakeCache.txt ]]; then configure; else configure -DGPULANE_TESTS=OFF; fi
+  compile programs
 }
 
 # Builds the programs and the GPU checks.

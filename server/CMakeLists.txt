@@ -2,14 +2,17 @@ gpulane_library(gpulane_server
   SOURCES devices/calibration_file.cc devices/device.cc devices/device_info.cc devices/discovery.cc
     devices/gate_slots.cc mps/control.cc mps/daemon.cc node.cc policy/gating.cc policy/ledger.cc
     policy/partition.cc policy/plan.cc policy/policy.cc policy/steering.cc registry/activity.cc
-    registry/enforcement.cc registry/family.cc registry/in_force.cc registry/trace_taker.cc
-    registry/limits.cc registry/registry.cc registry/stopper.cc registry/tenancy.cc
-    registry/tenancy_verdicts.cc registry/worker_records.cc rpc/access.cc store/archive.cc
-    store/database.cc store/journal.cc store/report_book.cc store/schema.cc store/tally.cc
+    registry/enforcement.cc registry/family.cc registry/in_force.cc registry/limits.cc
+    registry/pid_map.cc registry/registry.cc registry/stopper.cc registry/tenancy.cc
+    registry/tenancy_verdicts.cc registry/trace_taker.cc registry/worker_records.cc rpc/access.cc
+    store/archive.cc store/database.cc store/journal.cc store/report_book.cc store/schema.cc
+    store/tally.cc
   LINKS gpulane_common gpulane_nvml SQLite::SQLite3)
 
 gpulane_program(gpucoordinator
-  SOURCES main.cc options.cc rpc/listener.cc rpc/rpc_server.cc rpc/services.cc
-  LINKS gpulane_server gpulane_grpc gpulane_health_proto gRPC::grpc++_reflection)
+  SOURCES fleet/metrics.cc fleet/metrics_server.cc fleet/service_manager.cc main.cc options.cc
+    rpc/listener.cc rpc/rpc_server.cc rpc/services.cc
+  LINKS gpulane_server gpulane_grpc gpulane_health_proto gRPC::grpc++_reflection
+    prometheus-cpp::pull)
 
 gpulane_compile_by_folder(gpulane_server gpucoordinator)

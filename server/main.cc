@@ -4,6 +4,8 @@
 #include <sys/resource.h>
 
 #include "common/log.h"
+#include "server/fleet/metrics_server.h"
+#include "server/fleet/service_manager.h"
 #include "server/options.h"
 
 namespace gpulane {
@@ -29,10 +31,30 @@ void PrepareForALongLife() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+// Returns once `over` does.
+absl::Status ServeUntil(const CoordinatorOptions& options, HeldLock& claim, Node& node,
+                        const ServiceManager& manager,
+                        const std::function<bool(int shut_down_fd)>& over) {
+  std::unique_ptr<MetricsServer> metrics;
+  if (!options.metrics.empty()) {
+    ASSIGN_OR_RETURN(metrics, MetricsServer::Start(options.metrics, node));
+  }
+  const Doorbell shut_down;
+  ASSIGN_OR_RETURN(const auto server, RpcServer::Start(options.rpc, claim, node, shut_down));
+  Log("ready at {}{}, with the {} policy", options.rpc.socket.ToString(),
+      options.rpc.tcp ? " and " + options.rpc.tcp->ToString() : "", node.policy().name);
+  manager.Tell("READY=1");
+  while (!over(shut_down.fd())) node.Tend();
+  manager.Tell("STOPPING=1");
+  node.PrepareToExit();
+  return absl::OkStatus();
+}
+
 absl::Status Coordinate(const CommandLine& flags, CoordinatorOptions& options) {
   RETURN_IF_ERROR(CompleteCoordinatorOptions(flags, options));
   if (options.check_only) return Print(DescribeOptions(options));
   PrepareForALongLife();
+  const ServiceManager manager;
   const StopSignals signals;
   std::optional<Process> owner;
   if (options.owner != 0) {
@@ -41,20 +63,13 @@ absl::Status Coordinate(const CommandLine& flags, CoordinatorOptions& options) {
   const Address& address = options.rpc.socket;
   ASSIGN_OR_RETURN(HeldLock claim, ClaimAddress(address, options.rpc.access));
   ASSIGN_OR_RETURN(const auto node, Node::Open(options.node));
-  const Doorbell shut_down;
-  auto server = RpcServer::Start(options.rpc, claim, *node, shut_down);
-  if (server.ok()) {
-    Log("ready at {}{}, with the {} policy", address.ToString(),
-        options.rpc.tcp ? " and " + options.rpc.tcp->ToString() : "", node->policy().name);
-    while (!WaitReadable({signals.fd(), shut_down.fd(), owner ? owner->fd() : -1}, kTendIntervalNs))
-      node->Tend();
-    node->PrepareToExit();
-    server->reset();
-  }
+  absl::Status served = ServeUntil(options, claim, *node, manager, [&](int shut_down_fd) {
+    return WaitReadable({signals.fd(), shut_down_fd, owner ? owner->fd() : -1}, kTendIntervalNs);
+  });
   node->Release();
   // A private address is never used again.
   if (owner) unlink(address.LockPath().c_str());
-  return server.status();
+  return served;
 }
 
 }  // namespace

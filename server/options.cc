@@ -90,6 +90,23 @@ void AddAccessFlags(const Flags& flags, CoordinatorOptions& options) {
             });
 }
 
+void AddFleetFlags(const Flags& flags, CoordinatorOptions& options) {
+  flags.Add(
+      "--metrics", "HOST:PORT", "Serve Prometheus's metrics there, to anyone who connects",
+      [&options](const std::string& text) {
+        options.metrics = Trim(text);
+        const size_t colon = options.metrics.rfind(':');
+        const bool whole = colon != std::string::npos && colon > 0 &&
+                           WholeText<uint16_t>(options.metrics.substr(colon + 1)).value_or(0) > 0 &&
+                           Printable(text) == text &&
+                           options.metrics.find_first_of(",/+ ") == std::string::npos;
+        return whole ? absl::OkStatus()
+                     : Invalid("write it as 127.0.0.1:9477, or 0.0.0.0:9477 for every interface");
+      });
+  flags.AddText("--mps-cgroup", "DIR", "Move MPS to this cgroup, so that it outlives a container",
+                options.node.device.mps_cgroup);
+}
+
 }  // namespace
 
 void AddCoordinatorFlags(CommandLine& flags, CoordinatorOptions& options) {
@@ -98,6 +115,7 @@ void AddCoordinatorFlags(CommandLine& flags, CoordinatorOptions& options) {
   AddSharingFlags(flags.Group("Sharing"), options.node);
   AddHistoryFlags(flags.Group("History"), options);
   AddAccessFlags(flags.Group("Access"), options);
+  AddFleetFlags(flags.Group("Fleet"), options);
   flags.AddTls();
   flags.Group("").AddParsed("--owner", "PID", "", options.owner,
                             [](const std::string& text) { return ParseCount(text, 1, INT32_MAX); });
@@ -141,7 +159,7 @@ std::string DescribeOptions(const CoordinatorOptions& options) {
       "{}\ngate-lease: {}\n"
       "bulk-min-share: {:g}%\nstate-dir: {}\nretention: {:g} days\nhistory-size: {}\nread-group: "
       "{}\nmultiuser: {}\n"
-      "tls-owner: {}\n",
+      "tls-owner: {}\nmetrics: {}\nmps-cgroup: {}\n",
       options.rpc.socket.ToString(), options.rpc.tcp ? options.rpc.tcp->ToString() : "none",
       node.devices.empty() ? "all" : node.devices, node.policy.name,
       node.reserve.empty() ? kDefaultReserve : node.reserve, headroom.amount,
@@ -151,7 +169,9 @@ std::string DescribeOptions(const CoordinatorOptions& options) {
       static_cast<double>(node.history.retention_ns) / 86400e9,
       FormatBytes(node.history.most_bytes),
       access.read_group ? std::to_string(*access.read_group) : "none", access.multiuser,
-      access.tls_owners.empty() ? "none" : Join(access.tls_owners, ", "));
+      access.tls_owners.empty() ? "none" : Join(access.tls_owners, ", "),
+      options.metrics.empty() ? "none" : options.metrics,
+      node.device.mps_cgroup.empty() ? "none" : node.device.mps_cgroup);
 }
 
 }  // namespace gpulane

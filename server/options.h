@@ -10,6 +10,7 @@ struct CoordinatorOptions {
   RpcServer::Options rpc;
   std::string state_directory;
   std::string listen;
+  std::string metrics;
   // The gpuctl whose private coordinator this is.
   pid_t owner = 0;
   bool check_only = false;

@@ -50,8 +50,8 @@ gpulane_tests(e2e_tests
 
 if(GPULANE_HAS_CUDA)
   target_sources(e2e_tests PRIVATE e2e/chaos_test.cc e2e/command_grants_test.cc
-    e2e/command_stop_test.cc e2e/doctor_test.cc e2e/grants_test.cc e2e/insight_test.cc
-    e2e/launch_test.cc e2e/library_test.cc
+    e2e/command_stop_test.cc e2e/doctor_test.cc e2e/fleet_test.cc e2e/grants_test.cc
+    e2e/insight_test.cc e2e/launch_test.cc e2e/library_test.cc
     e2e/mps_faults_test.cc e2e/mps_lifetime_test.cc e2e/preload_test.cc e2e/protect_test.cc
     e2e/restart_test.cc e2e/tuning_test.cc)
   find_library(DRIVER_STUB cuda PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
@@ -64,3 +64,12 @@ if(GPULANE_HAS_CUDA)
 endif()
 
 gpulane_compile_by_folder(unit_tests e2e_tests)
+
+if(NOT GPULANE_SANITIZE)
+  foreach(name install manual)
+    add_test(NAME system_${name}
+      COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/system/${name}_test.py)
+    set_tests_properties(system_${name} PROPERTIES
+      TIMEOUT 240 ENVIRONMENT GPULANE_BUILD_DIR=${PROJECT_BINARY_DIR})
+  endforeach()
+endif()

@@ -32,7 +32,8 @@ if(GPULANE_HAS_CUDA)
 
   gpulane_guest_library(gpulane library/exports.map SOURCES library/exports.cc)
   set_target_properties(gpulane PROPERTIES SOVERSION 1)
-  target_include_directories(gpulane INTERFACE library/include)
+  target_include_directories(gpulane INTERFACE
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/library/include>)
 
   gpulane_guest_library(gpulane-preload preload/exports.map
     SOURCES preload/bursts.cc preload/context_hooks.cc preload/exits.cc preload/hooks.cc
@@ -54,7 +55,7 @@ gpulane_library(gpulane_supervisor
   SOURCES supervisor/clearance.cc supervisor/command_link.cc supervisor/command_process.cc
     supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
     supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc
-    supervisor/outbox.cc supervisor/record_folder.cc supervisor/recorder.cc
+    supervisor/outbox.cc supervisor/record_folder.cc supervisor/recorder.cc supervisor/slurm.cc
     supervisor/supervisor.cc supervisor/workload_options.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
 gpulane_compile_by_folder(gpulane_supervisor)

@@ -15,6 +15,7 @@ namespace gpulane {
 struct Invocation {
   Address address;
   Format format = Format::kTable;
+  std::vector<Address> nodes;  // If several were given.
 
   // The patience is for a coordinator that was started in the same breath.
   absl::StatusOr<Connection> Connect() const { return Connection::Open(address, kSecond / 2); }
@@ -33,6 +34,7 @@ struct Command {
   std::function<absl::Status(const Invocation&)> run;
   bool local = false;  // It works only on the coordinator's node.
   std::vector<Format> formats = {Format::kTable, Format::kJson, Format::kCsv};
+  bool merges = false;  // It takes several addresses.
 };
 
 // Adds --require.

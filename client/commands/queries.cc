@@ -1,6 +1,10 @@
 // `status`, `report` and `events`.
 
+#include <future>
+
+#include "client/analysis/fleet.h"
 #include "client/commands/command.h"
+#include "common/text.h"
 #include "common/units.h"
 
 namespace gpulane {
@@ -15,26 +19,77 @@ void AddFilters(const Flags& flags, std::string& worker, std::string& since) {
             });
 }
 
+// Asks the nodes side by side. Those that answer are shown, whatever the others do.
+template <typename Answer>
+absl::Status AskAll(const Invocation& invocation,
+                    const std::function<absl::StatusOr<Answer>(const Connection&)>& ask,
+                    const std::function<void(Answer&)>& trim = nullptr) {
+  const auto ask_one = [&](const Address& address) -> absl::StatusOr<Answer> {
+    ASSIGN_OR_RETURN(const Connection connection, Invocation{address}.Connect());
+    return ask(connection);
+  };
+  if (invocation.nodes.empty()) return invocation.Show(ask_one(invocation.address));
+  std::vector<std::future<absl::StatusOr<Answer>>> pending;
+  for (const Address& node : invocation.nodes)
+    pending.push_back(std::async(std::launch::async, ask_one, node));
+  Answers<Answer> answers;
+  std::vector<std::string> failures;
+  absl::Status nowhere;  // A worker of that name need not be on every node.
+  for (size_t i = 0; i < pending.size(); ++i) {
+    absl::StatusOr<Answer> answer = pending[i].get();
+    const std::string node = invocation.nodes[i].ToString();
+    if (answer.ok()) {
+      answers.emplace_back(node, *std::move(answer));
+    } else if (absl::IsNotFound(answer.status())) {
+      nowhere = answer.status();
+    } else {
+      failures.push_back(fmt::format("{} is left out: {}", node, Message(answer.status())));
+    }
+  }
+  if (!answers.empty()) {
+    absl::StatusOr<Answer> merged = Merged(answers);
+    if (merged.ok() && trim) trim(*merged);
+    RETURN_IF_ERROR(invocation.Show(merged));
+  }
+  if (!failures.empty()) return Failed("{}", Join(failures, "\n"));
+  return answers.empty() ? nowhere : absl::OkStatus();
+}
+
+absl::Status ShowReport(const Invocation& invocation, v1::GetReportRequest request) {
+  request.set_timeline(invocation.format == Format::kHtml);
+  request.set_histograms(!invocation.nodes.empty());
+  return AskAll<v1::Report>(
+      invocation, [&](const Connection& connection) { return connection.GetReport(request); },
+      [&](v1::Report& report) {
+        for (v1::WorkerReport& worker : *report.mutable_workers()) {
+          if (!request.timeline()) worker.clear_detail();
+          if (invocation.format == Format::kTable || request.timeline())
+            worker.set_name(fmt::format("{}@{}", worker.name(), worker.node()));
+        }
+      });
+}
+
 }  // namespace
 
 void AddQueries(const Flags& gpuctl, std::vector<Command>& commands) {
-  commands.push_back({gpuctl.Command("status", "Show each device, and each worker's grant"),
-                      [](const Invocation& invocation) -> absl::Status {
-                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
-                        return invocation.Show(connection.GetStatus());
-                      }});
+  commands.push_back(
+      {.flags = gpuctl.Command("status", "Show each device, and each worker's grant",
+                               "  gpuctl status --address node1:7400 --address node2:7400"),
+       .run =
+           [](const Invocation& invocation) {
+             return AskAll<v1::Status>(invocation, &Connection::GetStatus);
+           },
+       .merges = true});
 
   const Flags report = gpuctl.Command("report", "Show queueing delay and latency, per worker",
                                       "  gpuctl report --worker camera --since 5m --format csv");
   const auto request = std::make_shared<v1::GetReportRequest>();
   AddFilters(report, *request->mutable_worker(), *request->mutable_since());
-  commands.push_back({report,
-                      [request](const Invocation& invocation) -> absl::Status {
-                        ASSIGN_OR_RETURN(const Connection connection, invocation.Connect());
-                        request->set_timeline(invocation.format == Format::kHtml);
-                        return invocation.Show(connection.GetReport(*request));
-                      },
-                      /*local=*/false, kEveryFormat});
+  commands.push_back(
+      {.flags = report,
+       .run = [request](const Invocation& invocation) { return ShowReport(invocation, *request); },
+       .formats = kEveryFormat,
+       .merges = true});
 
   const Flags events =
       gpuctl.Command("events", "Show what has happened: arrivals, refusals, faults, changes",

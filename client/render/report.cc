@@ -59,7 +59,8 @@ std::string ToCsv(const v1::Report& report) {
         .AddFigure("cpu_reference_us", true, worker.cpu_reference_us())
         .AddFigure("launch_floor_us", true, worker.launch_floor_us())
         .AddFigure("concurrent_kernels", true, worker.concurrent_kernels())
-        .AddFigure("copy_overlap", true, worker.copy_overlap());
+        .AddFigure("copy_overlap", true, worker.copy_overlap())
+        .Add("node", worker.node());
   };
   std::vector<CsvRow> rows;
   for (const v1::WorkerReport& worker : report.workers()) {

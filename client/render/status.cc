@@ -38,6 +38,7 @@ std::string DeviceText(const v1::DeviceStatus& device, bool host) {
   std::string text =
       host ? fmt::format("Device: {}\n", device.name())
            : fmt::format("GPU {}: {}, {}\n", device.index(), device.name(), device.uuid());
+  if (!device.node().empty()) text += fmt::format("  Node:     {}\n", device.node());
   text += fmt::format("  Policy:   {}, {}\n", device.policy(),
                       device.in_force() ? "in force" : "NOT in force");
   for (const std::string& cause : device.not_in_force()) text += fmt::format("    - {}\n", cause);
@@ -53,10 +54,14 @@ std::string DeviceText(const v1::DeviceStatus& device, bool host) {
   return text;
 }
 
-std::string WorkersText(const v1::Status& status, const std::string& uuid) {
-  if (std::ranges::count(status.workers(), uuid, &v1::WorkerStatus::device) == 0) {
+bool IsOn(const v1::WorkerStatus& worker, const v1::DeviceStatus& device) {
+  return worker.device() == device.uuid() && worker.node() == device.node();
+}
+
+std::string WorkersText(const v1::Status& status, const v1::DeviceStatus& device) {
+  if (std::ranges::none_of(status.workers(),
+                           [&](const v1::WorkerStatus& one) { return IsOn(one, device); }))
     return "No workers.\n";
-  }
   Table table({{"WORKER"},
                {"CLASS"},
                {"WORKLOAD"},
@@ -66,14 +71,14 @@ std::string WorkersText(const v1::Status& status, const std::string& uuid) {
                {"GRANTED"},
                {"MEASURED"}});
   for (const v1::WorkerStatus& worker : status.workers()) {
-    if (worker.device() != uuid) continue;
+    if (!IsOn(worker, device)) continue;
     table.AddRow({worker.name(), Word(worker.class_()), worker.workload(), Word(worker.state()),
                   std::to_string(worker.pid()), AskedText(worker.asked()),
                   GrantText(worker.granted()), MeasuredText(worker, status.cpu_figures())});
   }
   std::string text = table.ToText();
   for (const v1::WorkerStatus& worker : status.workers()) {
-    if (worker.device() != uuid || worker.enforced().size() + worker.not_enforced().size() == 0)
+    if (!IsOn(worker, device) || worker.enforced().size() + worker.not_enforced().size() == 0)
       continue;
     text += fmt::format("\n{}\n", worker.name());
     if (!worker.enforced().empty())
@@ -93,15 +98,15 @@ std::string ToText(const v1::Status& status) {
     sections.push_back(fmt::format("PROBLEM: {}.\n", problem));
   for (const v1::DeviceStatus& device : status.devices()) {
     sections.push_back(DeviceText(device, status.cpu_figures()));
-    sections.push_back(WorkersText(status, device.uuid()));
+    sections.push_back(WorkersText(status, device));
   }
   return Join(sections, "\n");
 }
 
 std::string ToCsv(const v1::Status& status) {
   return CsvOf(status.workers(), [&](const v1::WorkerStatus& worker) {
-    const auto found =
-        std::ranges::find(status.devices(), worker.device(), &v1::DeviceStatus::uuid);
+    const auto found = std::ranges::find_if(
+        status.devices(), [&](const v1::DeviceStatus& one) { return IsOn(worker, one); });
     const v1::DeviceStatus device = found == status.devices().end() ? v1::DeviceStatus() : *found;
     const v1::Grant& grant = worker.granted();
     return CsvRow()
@@ -132,7 +137,8 @@ std::string ToCsv(const v1::Status& status) {
         .Add("cpu_figures", status.cpu_figures())
         .Add("enforced", fmt::join(worker.enforced(), "; "))
         .Add("not_enforced", fmt::join(worker.not_enforced(), "; "))
-        .Add("uid", worker.uid());
+        .Add("uid", worker.uid())
+        .Add("node", worker.node());
   });
 }
 

@@ -302,7 +302,11 @@ absl::Status Device::StartDaemon() {
   const DeviceInfo gpu = info();
   ASSIGN_OR_RETURN(daemon_, MpsDaemon::Start(directories_, gpu.uuid, options_.multiuser));
   answered_ns_ = NowNs();
-  if (const absl::Status checked = CheckWithClient(); !checked.ok()) {
+  // Before its first client, for whom it starts the server.
+  absl::Status checked =
+      options_.mps_cgroup.empty() ? absl::OkStatus() : daemon_->MoveTo(options_.mps_cgroup);
+  if (checked.ok()) checked = CheckWithClient();
+  if (!checked.ok()) {
     daemon_->TakeCensus().IgnoreError();
     daemon_->Stop().IgnoreError();
     daemon_.reset();

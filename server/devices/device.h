@@ -41,6 +41,7 @@ struct DeviceOptions {
   // The host device has no UUID to name its files by, and so names them after this.
   std::filesystem::path socket;
   bool multiuser = false;
+  std::string mps_cgroup;  // Empty leaves MPS in the coordinator's.
   GateSettings gate;
   Share headroom = {6, Share::Unit::kPercent};
   // Whether commands' pools go in steps of kClusterStep, rather than in the smallest.

@@ -1,6 +1,7 @@
 #include "server/mps/daemon.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
@@ -152,6 +153,16 @@ absl::StatusOr<std::unique_ptr<MpsDaemon>> MpsDaemon::Start(const MpsDirectories
     return Failed("{}{}", Message(ready), daemon->EndOfLogs());
   }
   return daemon;
+}
+
+absl::Status MpsDaemon::MoveTo(const fs::path& cgroup) const {
+  mkdir(cgroup.c_str(), 0755);
+  const UniqueFd members(open((cgroup / "cgroup.procs").c_str(), O_WRONLY | O_CLOEXEC));
+  const std::string pid = std::to_string(process_.pid());
+  if (members && write(members.get(), pid.data(), pid.size()) > 0) return absl::OkStatus();
+  return Failed(
+      "cannot move MPS to the --mps-cgroup {}: {}; name a directory in a writable cgroup v2 tree",
+      cgroup.string(), ErrnoText());
 }
 
 absl::Status MpsDaemon::AwaitReady() {

@@ -210,12 +210,18 @@ void Registry::Enrol(const Placed& placed) {
 absl::StatusOr<v1::JoinResponse> Registry::Join(v1::JoinRequest request, const Peer& peer) {
   RETURN_IF_ERROR(CheckJoin(request));
   const std::optional<ProcessInfo> caller = DescribeProcess(peer.pid);
-  if (!caller ||
-      (request.has_supervisor() && FromProto(request.supervisor()) != caller->identity)) {
+  if (!caller) {
     return Failed(
-        "this worker says that it is process {}, and the kernel that it is {}; run it in the "
-        "coordinator's pid namespace",
-        request.supervisor().pid(), peer.pid);
+        "the coordinator cannot see this worker's process; run the coordinator in the host's pid "
+        "namespace");
+  }
+  const v1::ProcessId& own = request.supervisor();
+  if (const pid_t inner = PidsInNamespaces(peer.pid).back();
+      request.has_supervisor() &&
+      (own.pid() != inner || own.start_ticks() != caller->identity.start_ticks)) {
+    return Failed(
+        "this worker is not the process that it takes itself for; in a container, it needs a /proc "
+        "of its own, and the host's time namespace");
   }
   *request.mutable_supervisor() = ToProto(caller->identity);
 
@@ -263,9 +269,15 @@ absl::StatusOr<Registry::Placed> Registry::SessionOf(const std::string& session,
   return found->second;
 }
 
-absl::Status Registry::CheckSession(const std::string& session, const Peer& peer) {
+absl::StatusOr<std::vector<pid_t>> Registry::PidsToDisarm(const v1::EvictJobRequest& request,
+                                                          const Peer& peer) {
   const std::scoped_lock lock(mutex_);
-  return SessionOf(session, peer).status();
+  ASSIGN_OR_RETURN(const Placed placed, SessionOf(request.session(), peer));
+  placed.worker->pid_map.Refresh();
+  std::vector<pid_t> pids;
+  for (const pid_t pid : request.disarm_pids())
+    pids.push_back(placed.worker->pid_map.Outer(peer.pid, pid));
+  return pids;
 }
 
 absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request, const Peer& peer) {
@@ -275,7 +287,13 @@ absl::StatusOr<v1::Orders> Registry::Sync(const v1::SyncRequest& request, const 
   ASSIGN_OR_RETURN(const Placed placed, SessionOf(request.session(), peer));
   Tenancy& tenancy = *placed.tenancy;
   Worker& worker = *placed.worker;
-  tenancy.Update(worker, request, NowNs());
+  if (worker.pid_map.Needed(peer.pid)) {
+    v1::SyncRequest translated = request;
+    worker.pid_map.Translate(peer.pid, translated);
+    tenancy.Update(worker, translated, NowNs());
+  } else {
+    tenancy.Update(worker, request, NowNs());
+  }
   bool restarted = false;
   bool fresh = false;
   const ReportBook::Receipt receipt = book_.Change(worker.session, [&](Page& page, int64_t now_ns) {

@@ -53,7 +53,9 @@ class Registry {
 
   absl::StatusOr<v1::JoinResponse> Join(v1::JoinRequest request, const Peer& peer);
   absl::StatusOr<v1::Orders> Sync(const v1::SyncRequest& request, const Peer& peer);
-  absl::Status CheckSession(const std::string& session, const Peer& peer);
+  // Checks that the session is the caller's, and returns the request's pids as ours.
+  absl::StatusOr<std::vector<pid_t>> PidsToDisarm(const v1::EvictJobRequest& request,
+                                                  const Peer& peer);
   absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
 
   v1::Status Status();

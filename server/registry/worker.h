@@ -10,6 +10,7 @@
 #include "server/policy/steering.h"
 #include "server/registry/activity.h"
 #include "server/registry/family.h"
+#include "server/registry/pid_map.h"
 
 namespace gpulane {
 
@@ -37,6 +38,7 @@ struct Worker {
   int64_t heard_at_ns = NowNs();
   Activity activity;
   std::optional<Controller> controller;
+  PidMap pid_map;
 
   bool orphan = false;  // Its supervisor had ended when it was last looked at.
   // Since when its job process has run with nobody to stop it or to pass on its new grant; else 0.

@@ -197,15 +197,14 @@ grpc::Status SessionService::Sync(Context* context, const v1::SyncRequest* reque
 
 grpc::Status SessionService::EvictJob(Context* context, const v1::EvictJobRequest* request,
                                       v1::EvictJobResponse* response) {
-  return Serve(
-      doorman_, context, Action::kJoin, response,
-      [&](const Caller& caller) -> absl::StatusOr<v1::EvictJobResponse> {
-        RETURN_IF_ERROR(registry_.CheckSession(request->session(), {caller.pid, caller.uid}));
-        const std::vector<pid_t> pids(request->disarm_pids().begin(), request->disarm_pids().end());
-        RETURN_IF_ERROR(pids.empty() ? gpulane::EvictJob(registry_, request->session())
-                                     : Disarm(registry_, request->session(), pids));
-        return v1::EvictJobResponse();
-      });
+  return Serve(doorman_, context, Action::kJoin, response,
+               [&](const Caller& caller) -> absl::StatusOr<v1::EvictJobResponse> {
+                 ASSIGN_OR_RETURN(const std::vector<pid_t> pids,
+                                  registry_.PidsToDisarm(*request, {caller.pid, caller.uid}));
+                 RETURN_IF_ERROR(pids.empty() ? gpulane::EvictJob(registry_, request->session())
+                                              : Disarm(registry_, request->session(), pids));
+                 return v1::EvictJobResponse();
+               });
 }
 
 }  // namespace gpulane

@@ -1,9 +1,7 @@
 // Other users, and TCP.
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
-
 #include "common/files.h"
+#include "tests/support/loopback.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {
@@ -105,19 +103,10 @@ class TlsTest : public Sandbox {
     return fmt::format(" --tls-cert {0}.pem --tls-key {0}.key --tls-ca {1}.pem ", Stem(name),
                        Stem(authority));
   }
-
-  static std::string FreeAddress() {
-    const UniqueFd probe(socket(AF_INET, SOCK_STREAM, 0));
-    sockaddr_in name{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof name;
-    EXPECT_EQ(bind(probe.get(), reinterpret_cast<sockaddr*>(&name), size), 0);
-    getsockname(probe.get(), reinterpret_cast<sockaddr*>(&name), &size);
-    return fmt::format("127.0.0.1:{}", ntohs(name.sin_port));
-  }
 };
 
 TEST_F(TlsTest, ASignedCertificateMayReadAndOnlyANamedOneMayChange) {
-  const std::string address = FreeAddress();
+  const std::string address = FreeLoopbackAddress();
   Program& coordinator =
       StartCoordinator("--device host --tls-owner admin --listen " + address + Files("node"));
   StartWorker("camera", "--class realtime");
@@ -135,7 +124,7 @@ TEST_F(TlsTest, ASignedCertificateMayReadAndOnlyANamedOneMayChange) {
 
 TEST_F(TlsTest, SwappedOrMismatchedFilesAreNamed) {
   const std::string start =
-      "gpucoordinator --device host --listen " + FreeAddress() + Files("node");
+      "gpucoordinator --device host --listen " + FreeLoopbackAddress() + Files("node");
   EXPECT_THAT(Run(start + "--tls-key " + Stem("node.pem")).err, HasSubstr("not swapped"));
   EXPECT_THAT(Run(start + "--tls-key " + Stem("admin.key")).err,
               HasSubstr("--tls-key is that of --tls-cert"));

@@ -72,7 +72,7 @@ TEST_F(RpcTest, AmountsAreParsedAsOnTheCommandLine) {
 
 TEST_F(RpcTest, ACallerCannotJoinAsAnotherProcess) {
   EXPECT_THAT(Message(Join(getppid()).status()),
-              HasSubstr(fmt::format("the kernel that it is {}", getpid())));
+              HasSubstr("not the process that it takes itself for"));
   EXPECT_EQ(Status().workers_size(), 0);
 }
 

@@ -15,6 +15,7 @@
 #include "common/process_id.h"
 #include "common/report_text.h"
 #include "worker/supervisor/command_supervisor.h"
+#include "worker/supervisor/slurm.h"
 #include "worker/supervisor/supervisor.h"
 
 namespace gpulane {
@@ -49,7 +50,10 @@ absl::StatusOr<ExitStatus> Work(const Address& address, WorkerOptions& options) 
   const StopSignals signals(built_in ? std::vector<int>() : CommandSupervisor::PassedSignals());
   *options.join.mutable_supervisor() =
       ToProto(DescribeProcess(getpid()).value_or(ProcessInfo()).identity);
-  ASSIGN_OR_RETURN(const auto link, CoordinatorLink::Join(address, options.join));
+  ASSIGN_OR_RETURN(const std::string slurm, FollowSlurm(options.join));
+  auto joined = CoordinatorLink::Join(address, options.join);
+  if (!joined.ok()) return slurm.empty() ? joined.status() : Prefixed(slurm, joined.status());
+  const std::unique_ptr<CoordinatorLink> link = *std::move(joined);
   const v1::JoinResponse& welcome = link->welcome();
   if (welcome.device_uuid() != kHostDevice) {
     welcome.device_uuid().copy(options.job.gpu_uuid.data(), options.job.gpu_uuid.size() - 1);

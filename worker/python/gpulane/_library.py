@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import shutil
 from pathlib import Path
 
 NAME = "libgpulane.so.1"
@@ -24,13 +25,17 @@ class UnprotectedError(Error):
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    # The first is where gpuworker says, and the second where a build or a bundle has it.
-    beside = Path(__file__).resolve().parent.parent.parent / NAME
-    path = os.environ.get("GPULANE_LIBRARY") or (str(beside) if beside.exists() else NAME)
+    # Where gpuworker says; else as in a build or a bundle, or beside gpuworker; else the system's.
+    places = [Path(__file__).resolve().parents[2] / NAME]
+    if worker := shutil.which("gpuworker"):
+        places.append(Path(worker).resolve().parents[1] / "lib" / NAME)
+    found = next((str(place) for place in places if place.exists()), NAME)
+    path = os.environ.get("GPULANE_LIBRARY") or found
     try:
         loaded = ctypes.CDLL(path)
     except OSError as error:
-        raise Error(f"cannot load libgpulane ({error}); set GPULANE_LIBRARY to its path") from None
+        remedy = "install gpulane, or set GPULANE_LIBRARY to its path"
+        raise Error(f"cannot load libgpulane ({error}); {remedy}") from None
     pointer, job = ctypes.c_void_p, ctypes.c_uint64
     loaded.gpulane_last_error.restype = ctypes.c_char_p
     loaded.gpulane_stream_create.argtypes = [pointer]

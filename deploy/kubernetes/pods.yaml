@@ -1,0 +1,47 @@
+# A pod of each class. For your own program, install the package in its image, and end the command
+# with "--" and the program. They ask for no nvidia.com/gpu, which would be a whole GPU.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: camera
+spec:
+  nodeSelector: {gpulane: "on"}
+  runtimeClassName: nvidia
+  hostIPC: true  # For /dev/shm, which MPS and the gate use.
+  terminationGracePeriodSeconds: 30  # Well above --grace.
+  containers:
+    - name: worker
+      image: gpulane
+      imagePullPolicy: IfNotPresent
+      command: [gpuworker, --class=realtime, --name=$(POD), --deadline=200us]
+      env:
+        - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: GPULANE_ADDRESS, value: "unix:/run/gpulane/coordinator.sock"}
+        - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+      volumeMounts:
+        - {name: run, mountPath: /run/gpulane}
+  volumes:
+    - {name: run, hostPath: {path: /run/gpulane, type: Directory}}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: train
+spec:
+  nodeSelector: {gpulane: "on"}
+  runtimeClassName: nvidia
+  hostIPC: true  # For /dev/shm, which MPS and the gate use.
+  terminationGracePeriodSeconds: 30  # Well above --grace.
+  containers:
+    - name: worker
+      image: gpulane
+      imagePullPolicy: IfNotPresent
+      command: [gpuworker, --class=bulk, --name=$(POD)]
+      env:
+        - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: GPULANE_ADDRESS, value: "unix:/run/gpulane/coordinator.sock"}
+        - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+      volumeMounts:
+        - {name: run, mountPath: /run/gpulane}
+  volumes:
+    - {name: run, hostPath: {path: /run/gpulane, type: Directory}}

@@ -1,0 +1,145 @@
+#include "server/fleet/metrics.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "common/job_stats.h"
+#include "common/report_text.h"
+
+namespace gpulane {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+using prometheus::MetricType;
+
+constexpr std::array kBoundsSeconds = {1e-5,
+                                       2e-5,
+                                       3e-5,
+                                       5e-5,
+                                       1e-4,
+                                       2e-4,
+                                       5e-4,
+                                       1e-3,
+                                       2e-3,
+                                       5e-3,
+                                       0.01,
+                                       0.02,
+                                       0.05,
+                                       0.1,
+                                       0.5,
+                                       2.0,
+                                       std::numeric_limits<double>::infinity()};
+
+class Families {
+ public:
+  template <typename Number>
+  void Gauge(const char* name, const char* help, const Labels& labels, Number value) {
+    Add(name, help, MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
+  }
+
+  template <typename Number>
+  void Counter(const char* name, const char* help, const Labels& labels, Number value) {
+    Add(name, help, MetricType::Counter, labels).counter.value = static_cast<double>(value);
+  }
+
+  void Times(const char* name, const char* help, const Labels& labels, const v1::Histogram& proto) {
+    const Histogram times = FromProto(proto).value_or(Histogram());
+    prometheus::ClientMetric::Histogram& out =
+        Add(name, help, MetricType::Histogram, labels).histogram;
+    auto next = times.buckets().begin();
+    for (const double bound : kBoundsSeconds) {
+      for (; next != times.buckets().end(); ++next) {
+        const double seconds = static_cast<double>(Histogram::MiddleOf(next->index)) / 1e9;
+        if (seconds > bound) break;
+        out.sample_count += next->count;
+        out.sample_sum += seconds * static_cast<double>(next->count);
+      }
+      out.bucket.push_back({out.sample_count, bound});
+    }
+  }
+
+  std::vector<prometheus::MetricFamily> Finish() && { return std::move(families_); }
+
+ private:
+  prometheus::ClientMetric& Add(const std::string& name, const char* help, MetricType type,
+                                const Labels& labels) {
+    auto family = std::ranges::find(families_, "gpulane_" + name, &prometheus::MetricFamily::name);
+    if (family == families_.end())
+      family = families_.insert(family, {"gpulane_" + name, help, type});
+    return family->metric.emplace_back(prometheus::ClientMetric{.label = labels});
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void AddDeviceMetrics(const v1::DeviceStatus& device, Families& out) {
+  const Labels gpu = {{"gpu", device.uuid()}};
+  out.Gauge("gpu_info", "A GPU's model and policy. The gpu \"host\" has CPU figures.",
+            {gpu[0], {"model", device.name()}, {"policy", device.policy()}}, 1);
+  out.Gauge("gpu_sms", "Its streaming multiprocessors.", gpu, device.sms());
+  out.Gauge("gpu_reserved_sms", "SMs that realtime workers have reserved.", gpu,
+            device.reserved_sms());
+  out.Gauge("policy_in_force",
+            "Whether every worker runs under its grant, with no foreign process.", gpu,
+            device.in_force());
+  out.Gauge("mps_up", "Whether MPS is in use and healthy.", gpu,
+            device.mps_state() == v1::MPS_READY);
+  out.Gauge("mps_degraded", "Whether MPS has a problem, so that the GPU admits nobody.", gpu,
+            device.mps_state() == v1::MPS_DEGRADED);
+}
+
+void AddWorkerMetrics(const v1::WorkerStatus& worker, const v1::WorkerReport& figures,
+                      Families& out) {
+  const Labels who = {
+      {"class", Word(worker.class_())}, {"gpu", worker.device()}, {"worker", worker.name()}};
+  const v1::Grant& grant = worker.granted();
+  out.Gauge("grant_sms", "SMs that the worker may use.", who, grant.sms());
+  out.Gauge("grant_reserved_sms", "SMs that are kept free for it.", who, grant.reserved_sms());
+  out.Gauge("grant_memory_bytes", "Its memory limit; 0 for none.", who, grant.memory_bytes());
+  out.Gauge("grant_gate", "Whether it closes the gate, or waits at it.", who,
+            grant.gate_kernels() || grant.gate_copies());
+  out.Gauge("stalled_seconds", "For how long it has had jobs in flight and finished none.", who,
+            figures.stalled_seconds());
+  out.Counter("jobs_total", "Jobs, or a command's bursts, that have finished.", who,
+              figures.jobs());
+  out.Counter("launches_total", "A command's launches of kernels and graphs.", who,
+              figures.launches());
+  out.Counter("restarts_total", "Restarts after a failure.", who, figures.restarts());
+  out.Times("latency_seconds", "From when a job was due until the host saw its end.", who,
+            figures.detail().latency());
+  out.Times("queue_delay_seconds", "From when a job was due until it started.", who,
+            figures.detail().queue_delay());
+  if (worker.class_() == v1::REALTIME) {
+    out.Counter("deadline_misses_total", "Jobs that were late, dropped or unfinished.", who,
+                figures.deadline_misses());
+    out.Counter("dropped_jobs_total", "Jobs that never ran.", who, figures.dropped());
+  } else {
+    out.Counter("gated_seconds_total", "For how long the gate has been closed to it.", who,
+                figures.gated_seconds());
+    out.Counter("expired_holds_total", "Holds on its gate that outlasted their lease.", who,
+                figures.expired_holds());
+  }
+}
+
+}  // namespace
+
+std::vector<prometheus::MetricFamily> MetricsOf(const v1::Status& status,
+                                                const v1::Report& report) {
+  Families out;
+  out.Gauge("build_info", "The coordinator's version.", {{"version", status.version()}}, 1);
+  out.Gauge("coordinator_problems", "Problems of its own, such as history that cannot be stored.",
+            {}, status.problems_size());
+  for (const v1::DeviceStatus& device : status.devices()) AddDeviceMetrics(device, out);
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    // An evaluation's workers are in no report of the node's.
+    const auto figures = std::ranges::find_if(report.workers(), [&](const v1::WorkerReport& one) {
+      return one.state() != v1::ENDED && one.name() == worker.name() &&
+             one.device() == worker.device();
+    });
+    if (figures != report.workers().end()) AddWorkerMetrics(worker, *figures, out);
+  }
+  return std::move(out).Finish();
+}
+
+}  // namespace gpulane

@@ -1,0 +1,43 @@
+"""What `cmake --install` gives, after it has been moved."""
+
+import unittest
+
+from machine import BUILD, HAS_LIBRARY, ROOT, VERSION, Machine
+
+
+class InstallTest(Machine):
+    def setUp(self):
+        super().setUp()
+        self.must("cmake", "--install", BUILD, "--prefix", self.here / "first")
+        self.prefix = (self.here / "first").rename(self.here / "moved")
+        self.use(self.prefix)
+
+    def test_it_runs_the_main_job_and_other_projects_find_the_library(self):
+        self.assertEqual(self.must("gpuctl", "--version"), f"gpuctl {VERSION}\n")
+        self.assertIn("small-gemm", self.must("gpuctl", "evaluate", "--list"))
+        self.run_the_main_job()
+        if not HAS_LIBRARY:
+            return
+        self.use_the_library_from_cmake(f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        self.env["PKG_CONFIG_PATH"] = str(self.prefix / "lib/pkgconfig")
+        flags = self.must("pkg-config", "--cflags", "--libs", f"gpulane = {VERSION}").split()
+        self.must("cc", ROOT / "tests/system/user/user.c", *flags, f"-Wl,-rpath,{self.prefix}/lib")
+        self.assertEqual(self.jobs_marked_by("./a.out"), 3)
+
+    def complete(self, line):
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); "_$1" "$1" "${!#}"'
+        file = self.prefix / "share/bash-completion/completions" / line.split()[0]
+        return self.must("bash", "-c", script + '; echo "${COMPREPLY[*]}"', file, *line.split(" "))
+
+    def test_completion_and_man_pages_have_the_real_flags(self):
+        self.assertEqual(self.complete("gpuctl t"), "top trace tune\n")
+        self.assertEqual(self.complete("gpuctl --format json policy s"), "set\n")
+        self.assertEqual(self.complete("gpuctl tune $(exit) --p"), "--p99 --policies\n")
+        self.assertEqual(self.complete("gpuworker --class bulk -- ls --c"), "\n")
+        page = (self.prefix / "share/man/man1/gpucoordinator.1").read_text()
+        self.assertIn(r"\-\-metrics HOST:PORT", page)
+        self.assertNotIn(r"\-\-owner", page)
+
+
+if __name__ == "__main__":
+    unittest.main()
