@@ -71,7 +71,8 @@ def main(build: Path, cache: Path) -> int:
         mark = cache / unit.fingerprint(settings)
         if not mark.exists():
             command = [TIDY, "--quiet", f"--config-file={unit.config()}", str(unit.source)]
-            command += ["--", *unit.flags]
+            # Deprecations are left to the compiler: clang finds one in libstdc++ 12's stable_sort.
+            command += ["--", *unit.flags, "-Wno-deprecated-declarations"]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)

@@ -25,7 +25,7 @@ __device__ int __syncthreads_or(int predicate);
 
 // The runtime, loosely.
 enum cudaError_t { cudaSuccess, cudaErrorNotReady, cudaErrorLaunchFailure };
-enum {
+enum RuntimeConstant {
   cudaDevAttrMultiProcessorCount,
   cudaHostAllocMapped,
   cudaMemcpyDefault,

@@ -107,6 +107,21 @@ bool DroppedAny(const v1::PolicyResult& result) {
   return std::ranges::any_of(result.runs(), [](const v1::Run& run) { return run.dropped() > 0; });
 }
 
+void AddResultWarnings(const v1::Evaluation& evaluation, std::vector<std::string>& warnings) {
+  for (const v1::PolicyResult& result : evaluation.results()) {
+    if (result.bulk_kept() > kImplausiblyKept) {
+      warnings.push_back(
+          fmt::format("under {}, bulk did more than alone, so one worker does not fill the device, "
+                      "or the runs are noisy",
+                      LabelOf(result)));
+    }
+    if (!DroppedAny(result)) continue;
+    warnings.push_back(fmt::format(
+        "{} could not keep up and dropped jobs, so its latency shows the queue's length",
+        LabelOf(result)));
+  }
+}
+
 std::vector<std::string> Warnings(const v1::Evaluation& evaluation,
                                   std::span<const Series> measured) {
   std::set<std::string> doubts;
@@ -141,18 +156,7 @@ std::vector<std::string> Warnings(const v1::Evaluation& evaluation,
         fmt::format("a p99 from {} is rough; lengthen --duration or the load, to get {}",
                     Counted(fewest_jobs, "job"), WithCommas(kJobsForP99)));
   }
-  for (const v1::PolicyResult& result : evaluation.results()) {
-    if (result.bulk_kept() > kImplausiblyKept) {
-      warnings.push_back(
-          fmt::format("under {}, bulk did more than alone, so one worker does not fill the device, "
-                      "or the runs are noisy",
-                      LabelOf(result)));
-    }
-    if (!DroppedAny(result)) continue;
-    warnings.push_back(fmt::format(
-        "{} could not keep up and dropped jobs, so its latency shows the queue's length",
-        LabelOf(result)));
-  }
+  AddResultWarnings(evaluation, warnings);
   return warnings;
 }
 

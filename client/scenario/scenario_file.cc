@@ -29,8 +29,9 @@ fs::path ShippedDirectory() {
 
 template <typename Target, typename Value>
 absl::Status Store(absl::StatusOr<Value> value, Target& target) {
-  if (value.ok()) target = static_cast<Target>(*std::move(value));
-  return value.status();
+  if (!value.ok()) return value.status();
+  target = static_cast<Target>(*std::move(value));
+  return absl::OkStatus();
 }
 
 Words ItemsOf(const Setting& setting) {

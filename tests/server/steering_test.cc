@@ -50,7 +50,7 @@ class SteeringTest : public ::testing::Test {
       const std::string decision = controller_->Observe(now_ns_ + kReportNs, stats, rivals_);
       if (!decision.empty()) decisions_.push_back(decision);
     }
-    return misses / static_cast<double>(seconds * (kSecond / kPeriodNs));
+    return misses / (seconds * static_cast<double>(kSecond) / kPeriodNs);
   }
 
   void AddJob(int64_t due_ns, JobStats& stats) {

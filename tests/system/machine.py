@@ -31,7 +31,10 @@ class Machine(unittest.TestCase):
         self.here = Path(self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         self.socket = self.here / "run/coordinator.sock"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("GPULANE_")}
-        self.env |= {"GPULANE_RUNTIME_DIR": str(self.here / "run"), "XDG_STATE_HOME": str(self.here)}
+        self.env |= {
+            "GPULANE_RUNTIME_DIR": str(self.here / "run"),
+            "XDG_STATE_HOME": str(self.here),
+        }
 
     def use(self, prefix):
         self.env["PATH"] = f"{prefix}/bin:{os.environ['PATH']}"
@@ -44,7 +47,9 @@ class Machine(unittest.TestCase):
 
     def must(self, *command, timeout=200):
         done = self.call(*command, timeout=timeout)
-        self.assertEqual(done.returncode, 0, f"{command}: {done.stdout[-2000:]}{done.stderr[-2000:]}")
+        self.assertEqual(
+            done.returncode, 0, f"{command}: {done.stdout[-2000:]}{done.stderr[-2000:]}"
+        )
         return done.stdout
 
     def start(self, *command):

@@ -69,7 +69,9 @@ class ManualTest(Machine):
                 continue
             done = self.call(*words)
             # Those for TCP stop at the certificates, and so before they would connect.
-            expected = done.returncode in (0, 1) or "--tls-c" in done.stderr or "as root" in done.stderr
+            expected = (
+                done.returncode in (0, 1) or "--tls-c" in done.stderr or "as root" in done.stderr
+            )
             self.assertTrue(expected, f"{words}: {done.stderr}")
 
     def test_the_reference_names_every_flag(self):

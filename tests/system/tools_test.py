@@ -12,7 +12,9 @@ from pathlib import Path
 from machine import BUILD, ROOT, VERSION, Machine, free_port
 
 SHARE = Path("/usr/share/gpulane")
-MARK_THREE = "import gpulane\nfor _ in range(3):\n  with gpulane.Job(gpulane.HOST) as j: pass\n  j.wait()"
+MARK_THREE = (
+    "import gpulane\nfor _ in range(3):\n  with gpulane.Job(gpulane.HOST) as j: pass\n  j.wait()"
+)
 READ_REPORT = """import grpc, sys
 from gpulane.v1 import coordinator_pb2 as pb, coordinator_pb2_grpc as rpc
 report = rpc.CoordinatorStub(grpc.insecure_channel(sys.argv[1])).GetReport(pb.GetReportRequest())
@@ -136,7 +138,9 @@ class ToolsTest(Machine):
             self.assertEqual(self.ask("status")["workers"][0]["asked"]["limit"], "50%")
             self.must("scancel", "--name", name)
             job.wait(60)
-            self.eventually(lambda: not self.ask("status")["workers"] and not self.must("squeue", "-h"))
+            self.eventually(
+                lambda: not self.ask("status")["workers"] and not self.must("squeue", "-h")
+            )
             self.assertEqual(self.ask("report", "--worker", name)["workers"][0]["failure"], "")
         self.assertTrue((self.here / "saved").exists())
 
