@@ -5,7 +5,6 @@ include(CMakePackageConfigHelpers)
 install(TARGETS gpucoordinator gpuworker gpuctl gpulane-job gpulane-probe DESTINATION bin)
 install(DIRECTORY scenarios deploy/ DESTINATION share/gpulane PATTERN __pycache__ EXCLUDE
   PATTERN systemd EXCLUDE PATTERN debian EXCLUDE)
-install(PROGRAMS deploy/slurm/task-prolog DESTINATION share/gpulane/slurm)
 install(DIRECTORY proto/gpulane DESTINATION share/gpulane/proto)
 install(FILES deploy/systemd/gpulane.service DESTINATION lib/systemd/system)
 install(FILES README.md DESTINATION share/doc/gpulane)

@@ -45,22 +45,26 @@ std::string ExamplesRoff(const CommandOutline& command) {
   return lines.empty() ? "" : ".PP\n.EX\n" + lines + ".EE\n";
 }
 
+std::string Synopsis(std::span<const CommandOutline> commands) {
+  if (commands.size() > 1) return "COMMAND [OPTIONS]";
+  return commands[0].examples.find(" -- ") == std::string::npos ? "[OPTIONS]"
+                                                                : R"([OPTIONS] [\-\- COMMAND...])";
+}
+
 }  // namespace
 
 std::string ManPage(std::span<const CommandOutline> commands, std::string_view version) {
   const CommandOutline& program = commands[0];
   std::string page = fmt::format(
-      ".TH {} 1 \"\" \"gpulane {}\"\n.SH NAME\n{} \\- {}.SH SYNOPSIS\n.B {}\n{}[OPTIONS]\n.SH "
+      ".TH {} 1 \"\" \"gpulane {}\"\n.SH NAME\n{} \\- {}.SH SYNOPSIS\n.B {}\n{}\n.SH "
       "OPTIONS\n{}",
       absl::AsciiStrToUpper(program.path), version, program.path, Roff(program.summary),
-      program.path, commands.size() > 1 ? "COMMAND " : "", FlagsRoff(program, true));
+      program.path, Synopsis(commands), FlagsRoff(program, true));
   if (commands.size() > 1) page += ".SH COMMANDS\n";
   for (const CommandOutline& command : commands.subspan(1))
     page += ".SS " + Roff(command.path) + Roff(command.summary + ".") + FlagsRoff(command, false) +
             ExamplesRoff(command);
   return page + ".SH EXAMPLES\n" + ExamplesRoff(program) +
-         ".SH EXIT STATUS\n0 when done, 1 on failure, 2 for wrong usage, and 3 for a target that "
-         "is not met.\ngpuworker ends as its command did.\n"
          ".SH SEE ALSO\n.BR gpucoordinator (1),\n.BR gpuworker (1),\n.BR gpuctl (1),\nand the "
          "manual in\n.IR share/doc/gpulane .\n";
 }

@@ -40,9 +40,9 @@ absl::StatusOr<std::vector<ProbedGpu>> Probe(bool attach, const Environment& cud
 
 }  // namespace
 
-absl::StatusOr<std::vector<ProbedGpu>> ListGpus() {
+absl::StatusOr<std::vector<ProbedGpu>> ListGpus(bool all) {
   Environment cuda = {{"CUDA_MPS_PIPE_DIRECTORY", NoMpsDirectory()}};
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+  if (const char* visible = all ? nullptr : std::getenv("CUDA_VISIBLE_DEVICES")) {
     cuda["CUDA_VISIBLE_DEVICES"] = visible;
   } else {
     cuda["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";

@@ -26,7 +26,8 @@ struct ProbedGpu {
 };
 
 // Every GPU that CUDA sees, without MPS, in nvidia-smi's order unless CUDA_VISIBLE_DEVICES is set.
-absl::StatusOr<std::vector<ProbedGpu>> ListGpus();
+// With `all`, it ignores that variable.
+absl::StatusOr<std::vector<ProbedGpu>> ListGpus(bool all = false);
 // Makes a context, and checks that it has all of that GPU, and that it is served by the MPS daemon
 // at `pipes`. With no `pipes` it does without MPS.
 absl::StatusOr<ProbedGpu> CheckClient(const std::string& uuid, uint32_t sms,

@@ -15,6 +15,8 @@ spec:
       labels: {app: gpulane}
     spec:
       nodeSelector: {gpulane: "on"}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       runtimeClassName: nvidia
       priorityClassName: system-node-critical
       automountServiceAccountToken: false

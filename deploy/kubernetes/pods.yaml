@@ -6,7 +6,11 @@ metadata:
   name: camera
 spec:
   nodeSelector: {gpulane: "on"}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   runtimeClassName: nvidia
+  # Root would have the coordinator's own rights.
+  securityContext: {runAsNonRoot: true, runAsUser: 1000}
   hostIPC: true  # For /dev/shm, which MPS and the gate use.
   terminationGracePeriodSeconds: 30  # Well above --grace.
   containers:
@@ -18,6 +22,8 @@ spec:
         - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: GPULANE_ADDRESS, value: "unix:/run/gpulane/coordinator.sock"}
         - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+      resources:
+        requests: {cpu: "1", memory: 1Gi}
       volumeMounts:
         - {name: run, mountPath: /run/gpulane}
   volumes:
@@ -29,7 +35,11 @@ metadata:
   name: train
 spec:
   nodeSelector: {gpulane: "on"}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   runtimeClassName: nvidia
+  # Root would have the coordinator's own rights.
+  securityContext: {runAsNonRoot: true, runAsUser: 1000}
   hostIPC: true  # For /dev/shm, which MPS and the gate use.
   terminationGracePeriodSeconds: 30  # Well above --grace.
   containers:
@@ -41,6 +51,8 @@ spec:
         - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: GPULANE_ADDRESS, value: "unix:/run/gpulane/coordinator.sock"}
         - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+      resources:
+        requests: {cpu: "1", memory: 1Gi}
       volumeMounts:
         - {name: run, mountPath: /run/gpulane}
   volumes:

@@ -272,6 +272,10 @@ void Device::Recover() {
   if (!mps_wanted_ || (alive && !hung && client_checked_) || !restarts_.Due(NowNs())) return;
   if (daemon_ && (!alive || hung) && !StopDaemon(hung).ok()) return;
   restart_failure_ = Message(daemon_ ? CheckWithClient() : StartDaemon());
+  // One from a container that has since been removed may have lost the files that a server needs.
+  if (!client_checked_ && daemon_ && daemon_->inherited() && !daemon_->ServerAlive() &&
+      StopDaemon().ok())
+    restart_failure_ = Message(StartDaemon());
   restarts_.Extend(NowNs());
   Check();
 }

@@ -46,7 +46,8 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::s
         "listening_ports", host_port, "num_threads", "4", "request_timeout_ms", "3000"});
   } catch (const std::exception&) {
     return Failed(
-        "cannot serve --metrics at {}; check that the port is free, and that the host is this one",
+        "cannot serve --metrics at {}; check that the port is free, and that the host is an IPv4 "
+        "address of this one",
         host_port);
   }
   server->source_ = std::make_shared<NodeMetrics>(node);

@@ -35,6 +35,8 @@ class MpsDaemon {
                                                           bool multiuser = false);
 
   const MpsControl& control() const { return control_; }
+  // Whether an earlier coordinator started it.
+  bool inherited() const { return !child_; }
   // Makes that cgroup if need be.
   absl::Status MoveTo(const std::filesystem::path& cgroup) const;
   const Process& process() const { return process_; }

@@ -63,6 +63,7 @@ v1::GetReportRequest Since(const std::string& time) {
 
 struct Session {
   pid_t job = 0;
+  bool realtime = false;
   UniqueFd mps;
   std::unique_ptr<Sessions> stub;
   v1::SyncRequest state;
@@ -97,6 +98,7 @@ class SessionsBenchmark : public FakeGpus {
     fakes::Receive(session.mps.get());
     session.stub = v1::Sessions::NewStub(grpc::CreateInsecureChannelFromFd(
         "coordinator", ConnectAsWorker(address_).value().Release()));
+    session.realtime = realtime;
     v1::JoinRequest request;
     request.set_class_(realtime ? v1::REALTIME : v1::BULK);
     request.mutable_request()->set_device(device.uuid());
@@ -109,9 +111,22 @@ class SessionsBenchmark : public FakeGpus {
   }
 
   // Returns when to call again.
-  static int64_t Sync(Session& session, const JobStats& figures) {
+  static int64_t Sync(Session& session, JobStats figures) {
+    const int64_t now_ns = NowNs();
+    for (size_t i = 0; session.realtime && i < JobStats::kMostSlow; ++i) {
+      const int64_t due_ns = now_ns - static_cast<int64_t>(figures.latency.max_ns() >> i);
+      figures.NoteIfSlow({.due_ns = due_ns,
+                          .submitted_ns = due_ns,
+                          .started_ns = now_ns,
+                          .finished_ns = now_ns,
+                          .observed_ns = now_ns});
+    }
     session.outbox.Add(figures);
     v1::SyncRequest request = session.state;
+    v1::BusySpan& busy = *request.add_busy();
+    busy.set_begin_ns(now_ns - kSecond);
+    busy.set_end_ns(now_ns);
+    busy.set_busy_ns(kSecond / 2);
     session.outbox.Fill(request);
     const v1::Orders orders = Call(*session.stub, &Sessions::Sync, request, 10 * kSecond).value();
     session.outbox.Acknowledge(orders);

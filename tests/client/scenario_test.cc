@@ -56,6 +56,7 @@ TEST(ScenarioTest, AMistakeIsNamedWithItsLine) {
       {"[[realtime]]\ncommand = a\np99 = '(x'", "line 3: p99: that is not a regular"},
       {"[sweep]\nreserve = []", "line 2: reserve: list its values"},
       {"[[realtime]\n", "line 1"},
+      {"\nécart = 1", "line 2"},
       {"[[realtime]]", "has no bulk worker"}};
   for (const auto& [content, error] : mistakes)
     EXPECT_THAT(Outline(content), ::testing::HasSubstr(error));

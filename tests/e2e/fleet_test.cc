@@ -72,15 +72,18 @@ TEST_F(FleetTest, ASlurmJobsGpuAndShareBecomeItsGrant) {
   StartCoordinator();
   environment_["SLURM_JOB_ID"] = "7";
   environment_["CUDA_VISIBLE_DEVICES"] = "1";
-  environment_["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = "25";
-  StartWorker("camera", kRealtime);
-  StartWorker("train", kBulk);
   StartWorker("own", kBulk + std::string("--limit 10sm"));
+  environment_["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = "50";
+  environment_["SLURM_GTIDS"] = "4,5";
+  EXPECT_THAT(Run("gpuworker --class bulk").err, HasSubstr("ConstrainDevices"));
+  StartWorker("camera", kRealtime + std::string("--device 1"));
+  StartWorker("train", kBulk + std::string("--device 1"));
   for (const char* name : {"camera", "train", "own"}) EXPECT_EQ(StatusOf(name).device(), Uuid(1));
   EXPECT_EQ(StatusOf("camera").asked().reserve(), "25%");
   EXPECT_EQ(StatusOf("train").granted().sms(), 32U);
   EXPECT_EQ(StatusOf("own").granted().sms(), 10U);
 
+  environment_.erase("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
   environment_["CUDA_VISIBLE_DEVICES"] = "NoDevFiles";
   EXPECT_THAT(Run("gpuworker --class bulk").err, HasSubstr("this Slurm job can use no GPU"));
 }

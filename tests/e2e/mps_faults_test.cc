@@ -77,6 +77,19 @@ TEST_F(MpsFaultsTest, ADeadServerStopsAdmissionUntilANewOneWorksAndWorkersGetThe
   EXPECT_EQ(Settled(1).workers(0).measured().sms(), 40U);
 }
 
+TEST_F(MpsFaultsTest, AnInheritedDaemonThatCanStartNoServerIsReplaced) {
+  Program& first = StartCoordinator("--device 0");
+  StartWorker("train", kBulk);
+  first.Stop();
+  StartCoordinator("--device 0");
+  const v1::DeviceStatus before = Settled(1).devices(0);
+  Switch(fakes::kServerCrashes, true);
+  kill(before.mps_server_pid(), SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return !Exists(before.mps_daemon_pid()); }));
+  Switch(fakes::kServerCrashes, false);
+  EXPECT_TRUE(ComesBack("train"));
+}
+
 TEST_F(MpsFaultsTest, ADeadServerEndsOnlyTheCommandsThatAskedForARestart) {
   StartCoordinator("--device 0");
   const std::string idle = " -- scripted proc open launch sync say=ready sleep=100000";

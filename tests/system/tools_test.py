@@ -101,7 +101,9 @@ class ToolsTest(Machine):
         # Slurm wants a device file for a GPU. No program opens it.
         gres = (SHARE / "slurm/gres.conf").read_text().replace("/dev/nvidia0", "/dev/null")
         (here / "gres.conf").write_text(gres)
-        (here / "slurm.conf").write_text(f"""{(SHARE / "slurm/slurm.conf").read_text()}
+        # This machine's cgroups are left alone.
+        shipped = (SHARE / "slurm/slurm.conf").read_text().replace("task/cgroup", "task/none")
+        (here / "slurm.conf").write_text(f"""{shipped}
             ClusterName=test
             SlurmctldHost={node}(127.0.0.1)
             SlurmctldPort={free_port()}

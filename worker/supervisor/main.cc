@@ -124,7 +124,8 @@ int Main(std::span<char*> arguments) {
     options.command.assign(dashes + 1, arguments.end());
     if (options.command.empty()) return command_line.Finish(Invalid("name a command after --"));
   }
-  const absl::StatusOr<Address> address = Address::ParseSocket(command_line.address());
+  const absl::StatusOr<Address> address =
+      Address::ParseSocket(AddressUnderSlurm(command_line.address()));
   absl::Status usable = CompleteWorkerOptions(command_line, options);
   usable.Update(address.status());
   if (!usable.ok()) return command_line.Finish(usable);
