@@ -16,6 +16,8 @@ uint32_t IndexOf(uint64_t ns) {
   return (static_cast<uint32_t>(shift) << kPrecisionBits) + static_cast<uint32_t>(ns >> shift);
 }
 
+constexpr auto kPlaceOf = [](const Histogram::Bucket& bucket) -> uint64_t { return bucket.index; };
+
 }  // namespace
 
 uint64_t Histogram::MiddleOf(uint32_t index) {
@@ -56,7 +58,7 @@ void Histogram::Merge(const Histogram& other) {
     }
   }
   std::ranges::inplace_merge(buckets_, buckets_.begin() + static_cast<ptrdiff_t>(known), {},
-                             &Bucket::index);
+                             kPlaceOf);
   count_ += other.count_;
   max_ns_ = std::max(max_ns_, other.max_ns_);
 }
@@ -69,7 +71,7 @@ Histogram Histogram::Since(const Histogram& earlier) const {
   for (Bucket bucket : buckets_) {
     while (old != earlier.buckets_.end() && old->index < bucket.index) ++old;
     if (old != earlier.buckets_.end() && old->index == bucket.index)
-      bucket.count -= std::min(old->count, bucket.count);
+      bucket.count -= std::min<uint64_t>(old->count, bucket.count);
     if (bucket.count == 0) continue;
     added.buckets_.push_back(bucket);
     added.count_ += bucket.count;
@@ -80,7 +82,7 @@ Histogram Histogram::Since(const Histogram& earlier) const {
 }
 
 void Histogram::AddToBucket(const Bucket& addition) {
-  const auto place = std::ranges::lower_bound(buckets_, addition.index, {}, &Bucket::index);
+  const auto place = std::ranges::lower_bound(buckets_, kPlaceOf(addition), {}, kPlaceOf);
   if (place != buckets_.end() && place->index == addition.index) {
     place->count += addition.count;
   } else {

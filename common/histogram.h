@@ -11,9 +11,15 @@ namespace gpulane {
 // merge without loss. Only buckets in use take memory.
 class Histogram {
  public:
+  // In one word, since the coordinator holds a million of them.
   struct Bucket {
-    uint32_t index;
-    uint64_t count;
+    uint64_t index : 13;
+    uint64_t count : 51;
+
+    // Too large a number becomes one that FromBuckets refuses, and does not wrap around.
+    Bucket(uint64_t its_index, uint64_t its_count)
+        : index(its_index >> 13 == 0 ? its_index : 0),
+          count(its_index >> 13 == 0 && its_count >> 51 == 0 ? its_count : 0) {}
     bool operator==(const Bucket&) const = default;
   };
 

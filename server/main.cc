@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+
 #include "common/log.h"
 #include "server/fleet/metrics_server.h"
 #include "server/fleet/service_manager.h"
@@ -17,6 +19,12 @@ constexpr const char* kExamples = R"(  gpucoordinator
   gpucoordinator --device host      # no GPU needed: CPU threads stand in for one)";
 
 constexpr int64_t kTendIntervalNs = 100 * kMillisecond;
+
+int64_t ThreadTimeNs() {
+  timespec used = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return used.tv_sec * kSecond + used.tv_nsec;
+}
 
 void PrepareForALongLife() {
   // Each worker takes a connection, and a descriptor for each of its processes.
@@ -34,7 +42,7 @@ void PrepareForALongLife() {
 // Returns once `over` does.
 absl::Status ServeUntil(const CoordinatorOptions& options, HeldLock& claim, Node& node,
                         const ServiceManager& manager,
-                        const std::function<bool(int shut_down_fd)>& over) {
+                        const std::function<bool(int shut_down_fd, int64_t wait_ns)>& over) {
   std::unique_ptr<MetricsServer> metrics;
   if (!options.metrics.empty()) {
     ASSIGN_OR_RETURN(metrics, MetricsServer::Start(options.metrics, node));
@@ -44,7 +52,17 @@ absl::Status ServeUntil(const CoordinatorOptions& options, HeldLock& claim, Node
   Log("ready at {}{}, with the {} policy", options.rpc.socket.ToString(),
       options.rpc.tcp ? " and " + options.rpc.tcp->ToString() : "", node.policy().name);
   manager.Tell("READY=1");
-  while (!over(shut_down.fd())) node.Tend();
+  int64_t trimmed_ns = NowNs();
+  for (int64_t wait_ns = kTendIntervalNs; !over(shut_down.fd(), wait_ns);) {
+    // With hundreds of workers it looks less often, to stay within a 300th of a core.
+    const int64_t before_ns = ThreadTimeNs();
+    node.Tend();
+    wait_ns = std::clamp(300 * (ThreadTimeNs() - before_ns), kTendIntervalNs, 5 * kTendIntervalNs);
+    // A report of all the workers leaves megabytes behind in the allocator.
+    if (NowNs() - trimmed_ns < 5 * kSecond) continue;
+    malloc_trim(0);
+    trimmed_ns = NowNs();
+  }
   manager.Tell("STOPPING=1");
   node.PrepareToExit();
   return absl::OkStatus();
@@ -63,9 +81,10 @@ absl::Status Coordinate(const CommandLine& flags, CoordinatorOptions& options) {
   const Address& address = options.rpc.socket;
   ASSIGN_OR_RETURN(HeldLock claim, ClaimAddress(address, options.rpc.access));
   ASSIGN_OR_RETURN(const auto node, Node::Open(options.node));
-  absl::Status served = ServeUntil(options, claim, *node, manager, [&](int shut_down_fd) {
-    return WaitReadable({signals.fd(), shut_down_fd, owner ? owner->fd() : -1}, kTendIntervalNs);
-  });
+  absl::Status served =
+      ServeUntil(options, claim, *node, manager, [&](int shut_down_fd, int64_t wait_ns) {
+        return WaitReadable({signals.fd(), shut_down_fd, owner ? owner->fd() : -1}, wait_ns);
+      });
   node->Release();
   // A private address is never used again.
   if (owner) unlink(address.LockPath().c_str());

@@ -16,9 +16,9 @@ constexpr int64_t kLongestStoreNs = 2 * kSecond;
 constexpr int64_t kLongestTraceNs = 60 * kSecond;
 constexpr int64_t kTracePatienceNs = 5 * kSecond;
 
-// Workers call often while few, and about 250 times a second between them when many.
+// Workers call often while few, and about 125 times a second between them when many.
 uint32_t SyncIntervalMs(size_t workers, bool waiting) {
-  return std::clamp<uint32_t>(4 * workers, waiting ? 20 : 100, 1500);
+  return std::clamp<uint32_t>(workers * (waiting ? 4 : 8), waiting ? 20 : 100, 3000);
 }
 
 // Takes a worker's state, and an interval if it has sent one. Returns whether that was new.
@@ -96,6 +96,7 @@ bool Registry::Complete() {
 v1::Orders Registry::OrdersFor(const Placed& placed) const {
   v1::Orders orders = placed.tenancy->OrdersFor(*placed.worker);
   orders.set_sync_after_ms(SyncIntervalMs(sessions_.size(), placed.worker->state != v1::RUNNING));
+  placed.worker->sync_after_ns = orders.sync_after_ms() * kMillisecond;
   return orders;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -36,6 +37,7 @@ struct Worker {
   std::optional<v1::Measured> measured;
   int64_t measured_at_ns = 0;  // When this job process first reported that.
   int64_t heard_at_ns = NowNs();
+  int64_t sync_after_ns = 0;  // As it was last told.
   Activity activity;
   std::optional<Controller> controller;
   PidMap pid_map;
@@ -71,7 +73,9 @@ struct Worker {
     claim.rung.reset();
   }
   bool leaving() const { return state == v1::DRAINING || state == v1::ENDED; }
-  bool silent(int64_t now_ns) const { return now_ns - heard_at_ns > 3 * kSecond; }
+  bool silent(int64_t now_ns) const {
+    return now_ns - heard_at_ns > std::max(3 * kSecond, 2 * sync_after_ns);
+  }
   bool gone() const { return !job && family.empty() && !supervisor.Alive(); }
   bool up_to_date() const { return generation == orders.generation(); }
   // To pass on a new grant, or to watch its lane, which a command can do for itself.

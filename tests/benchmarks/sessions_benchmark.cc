@@ -136,14 +136,14 @@ class SessionsBenchmark : public FakeGpus {
     return NowNs() + orders.sync_after_ms() * kMillisecond;
   }
 
-  // Every call brings a second of a 1 kHz worker's jobs, with times spread over two decades.
+  // Every call brings three seconds of a 1 kHz worker's jobs, with times spread over two decades.
   void Work(const std::stop_token& stop) {
     std::mt19937 random(1);
     std::lognormal_distribution<double> time_ns(std::log(30e3), 0.7);
-    std::vector<JobStats> samples(97, {.span_ns = kSecond});
+    std::vector<JobStats> samples(97, {.span_ns = 3 * kSecond});
     for (JobStats& sample : samples) {
       for (Histogram* times : {&sample.queue_delay, &sample.run_time, &sample.latency}) {
-        for (int job = 0; job < 1000; ++job) times->Add(static_cast<uint64_t>(time_ns(random)));
+        for (int job = 0; job < 3000; ++job) times->Add(static_cast<uint64_t>(time_ns(random)));
       }
     }
     std::multimap<int64_t, Session*> due;
