@@ -3,8 +3,8 @@
 #include <grpc/support/log.h>
 
 #include "common/abi/clock.h"
-#include "common/rpc.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/wire/rpc.h"
 #include "gpulane/v1/coordinator.grpc.pb.h"
 
 namespace gpulane {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "common/address.h"
+#include "common/wire/address.h"
 #include "gpulane/v1/coordinator.pb.h"
 
 namespace gpulane {

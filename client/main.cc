@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/commands/command.h"
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 namespace {

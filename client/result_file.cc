@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <fstream>
 
-#include "common/files.h"
-#include "common/json.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "common/wire/json.h"
 
 namespace gpulane {
 namespace {

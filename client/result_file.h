@@ -5,7 +5,7 @@
 #include <string_view>
 #include <variant>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/evaluation.pb.h"
 
 namespace gpulane {

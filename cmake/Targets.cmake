@@ -47,6 +47,13 @@ function(gpulane_compile_by_folder)
   endforeach()
 endfunction()
 
+# The same with one unit for all of a target, whose folders are too small to repay one each.
+function(gpulane_compile_whole target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()
+
 # The same static library, built as a GUEST.
 function(gpulane_guest_twin library)
   if(NOT TARGET ${library}_twin)

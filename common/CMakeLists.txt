@@ -1,13 +1,16 @@
 gpulane_library(gpulane_common
-  SOURCES address.cc child_process.cc command_line.cc config_file.cc environment.cc file_lock.cc
-    files.cc gate_file.cc grant_text.cc histogram.cc job_stats.cc log.cc manual.cc
-    mps_programs.cc probe.cc process.cc report_text.cc table.cc text.cc units.cc wait.cc
+  SOURCES base/log.cc base/table.cc base/text.cc base/units.cc cli/command_line.cc
+    cli/config_file.cc cli/manual.cc gpu/gate_file.cc gpu/mps_programs.cc gpu/probe.cc
+    os/child_process.cc os/environment.cc os/file_lock.cc os/files.cc os/process.cc os/wait.cc
+    reports/grant_text.cc reports/histogram.cc reports/job_stats.cc reports/report_text.cc
+    wire/address.cc
   LINKS gpulane_proto absl::status absl::statusor absl::strings CLI11::CLI11 fmt::fmt
     spdlog::spdlog)
 target_include_directories(gpulane_common SYSTEM PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR})
-set_source_files_properties(command_line.cc PROPERTIES
+set_source_files_properties(cli/command_line.cc PROPERTIES
   COMPILE_DEFINITIONS GPULANE_VERSION="${PROJECT_VERSION}")
-gpulane_compile_by_folder(gpulane_common)
-set_source_files_properties(command_line.cc config_file.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+gpulane_compile_whole(gpulane_common)
+set_source_files_properties(cli/command_line.cc cli/config_file.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
-gpulane_library(gpulane_nvml SOURCES nvml.cc LINKS ${CMAKE_DL_LIBS})
+gpulane_library(gpulane_nvml SOURCES gpu/nvml.cc LINKS ${CMAKE_DL_LIBS})

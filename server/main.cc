@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "server/fleet/metrics_server.h"
 #include "server/fleet/service_manager.h"
 #include "server/options.h"

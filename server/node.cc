@@ -2,11 +2,11 @@
 
 #include <future>
 
-#include "common/command_line.h"
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/wait.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/cli/command_line.h"
+#include "common/os/files.h"
+#include "common/os/wait.h"
 #include "server/devices/discovery.h"
 #include "server/registry/stopper.h"
 

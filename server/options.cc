@@ -2,9 +2,9 @@
 
 #include <grp.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

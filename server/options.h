@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/command_line.h"
+#include "common/cli/command_line.h"
 #include "server/rpc/rpc_server.h"
 
 namespace gpulane {

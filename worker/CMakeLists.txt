@@ -52,13 +52,14 @@ gpulane_program(gpulane-job SOURCES job/job_main.cc LINKS gpulane_workloads)
 gpulane_program(gpulane-probe SOURCES job/probe_main.cc LINKS gpulane_runtime)
 
 gpulane_library(gpulane_supervisor
-  SOURCES supervisor/clearance.cc supervisor/command_link.cc supervisor/command_process.cc
-    supervisor/command_supervisor.cc supervisor/coordinator_link.cc supervisor/gate_keeper.cc
-    supervisor/group_witness.cc supervisor/job_process.cc supervisor/options.cc
-    supervisor/outbox.cc supervisor/record_folder.cc supervisor/recorder.cc supervisor/slurm.cc
-    supervisor/supervisor.cc supervisor/workload_options.cc
+  SOURCES supervisor/builtin/job_process.cc supervisor/builtin/supervisor.cc supervisor/clearance.cc
+    supervisor/command/command_link.cc supervisor/command/command_process.cc
+    supervisor/command/command_supervisor.cc supervisor/command/group_witness.cc
+    supervisor/gate_keeper.cc supervisor/options.cc supervisor/session/coordinator_link.cc
+    supervisor/session/outbox.cc supervisor/session/record_folder.cc supervisor/session/recorder.cc
+    supervisor/slurm.cc supervisor/workload_options.cc
   LINKS gpulane_common gpulane_grpc gpulane_workloads)
-gpulane_compile_by_folder(gpulane_supervisor)
+gpulane_compile_whole(gpulane_supervisor)
 gpulane_program(gpuworker SOURCES supervisor/main.cc LINKS gpulane_supervisor)
 if(GPULANE_HAS_CUDA)
   add_dependencies(gpuworker gpulane gpulane-preload)

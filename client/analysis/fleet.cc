@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "common/job_stats.h"
+#include "common/reports/job_stats.h"
 
 namespace gpulane {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/report.pb.h"
 #include "gpulane/v1/status.pb.h"
 

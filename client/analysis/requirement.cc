@@ -7,8 +7,8 @@
 
 #include "client/analysis/verdict.h"
 #include "common/abi/clock.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/evaluation.pb.h"
 
 namespace gpulane {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "client/analysis/verdict.h"
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 namespace {

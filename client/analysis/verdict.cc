@@ -8,7 +8,7 @@
 #include <set>
 
 #include "client/analysis/statistics.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

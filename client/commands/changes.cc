@@ -1,9 +1,9 @@
 // `policy`, `set`, `stop` and `shutdown`.
 
 #include "client/commands/command.h"
-#include "common/file_lock.h"
-#include "common/units.h"
-#include "common/wait.h"
+#include "common/base/units.h"
+#include "common/os/file_lock.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 namespace {

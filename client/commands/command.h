@@ -7,7 +7,7 @@
 #include "client/connection.h"
 #include "client/render/render.h"
 #include "common/abi/clock.h"
-#include "common/command_line.h"
+#include "common/cli/command_line.h"
 
 namespace gpulane {
 

@@ -1,7 +1,7 @@
 #include "client/doctor/doctor.h"
 
 #include "client/commands/command.h"
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 

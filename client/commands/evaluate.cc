@@ -8,11 +8,11 @@
 #include "client/commands/command.h"
 #include "client/result_file.h"
 #include "client/scenario/scenario_file.h"
-#include "common/config_file.h"
-#include "common/files.h"
-#include "common/table.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/config_file.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "client/analysis/fleet.h"
 #include "client/commands/command.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 namespace {

@@ -4,10 +4,10 @@
 #include <termios.h>
 
 #include "client/commands/command.h"
-#include "common/environment.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/wait.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/os/environment.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 namespace {

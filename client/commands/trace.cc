@@ -1,8 +1,8 @@
 #include "client/render/trace.h"
 #include "client/commands/command.h"
 #include "client/result_file.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 

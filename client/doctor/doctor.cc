@@ -7,11 +7,11 @@
 
 #include "client/doctor/host_checks.h"
 #include "client/experiment/private_coordinator.h"
-#include "common/command_line.h"
-#include "common/files.h"
-#include "common/mps_programs.h"
-#include "common/nvml.h"
-#include "common/probe.h"
+#include "common/cli/command_line.h"
+#include "common/gpu/mps_programs.h"
+#include "common/gpu/nvml.h"
+#include "common/gpu/probe.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

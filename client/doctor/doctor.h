@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "common/address.h"
+#include "common/wire/address.h"
 #include "gpulane/v1/diagnosis.pb.h"
 
 namespace gpulane {

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <map>
 
-#include "common/files.h"
-#include "common/mps_programs.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/gpu/mps_programs.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "common/command_line.h"
-#include "common/grant_text.h"
-#include "common/nvml.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/command_line.h"
+#include "common/gpu/nvml.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 namespace {

@@ -4,12 +4,12 @@
 #include <map>
 
 #include "client/experiment/testbed.h"
-#include "common/files.h"
-#include "common/grant_text.h"
-#include "common/json.h"
-#include "common/nvml.h"
-#include "common/probe.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/gpu/nvml.h"
+#include "common/gpu/probe.h"
+#include "common/os/files.h"
+#include "common/reports/grant_text.h"
+#include "common/wire/json.h"
 
 namespace gpulane {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/scenario/scenario.h"
-#include "common/address.h"
+#include "common/wire/address.h"
 #include "gpulane/v1/calibration.pb.h"
 
 namespace gpulane {

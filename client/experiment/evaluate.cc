@@ -2,7 +2,7 @@
 
 #include "client/analysis/conclusion.h"
 #include "client/experiment/bench.h"
-#include "common/grant_text.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 

@@ -8,8 +8,8 @@
 #include <csignal>
 
 #include "common/abi/clock.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common/child_process.h"
+#include "common/os/child_process.h"
 
 namespace gpulane {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "common/job_stats.h"
-#include "common/nvml.h"
+#include "common/gpu/nvml.h"
+#include "common/reports/job_stats.h"
 
 namespace gpulane {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "client/analysis/verdict.h"
-#include "common/histogram.h"
+#include "common/reports/histogram.h"
 
 namespace gpulane {
 

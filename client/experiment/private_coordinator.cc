@@ -1,7 +1,7 @@
 #include "client/experiment/private_coordinator.h"
 
-#include "common/files.h"
-#include "common/wait.h"
+#include "common/os/files.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 

@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "common/environment.h"
+#include "common/os/environment.h"
 
 namespace gpulane {
 namespace {

@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "client/experiment/observer.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace gpulane {
 namespace {

@@ -7,7 +7,7 @@
 #include "client/connection.h"
 #include "client/experiment/helper.h"
 #include "client/scenario/scenario.h"
-#include "common/wait.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 

@@ -3,9 +3,9 @@
 
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
-#include "common/report_text.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

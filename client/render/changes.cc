@@ -2,7 +2,7 @@
 
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
-#include "common/grant_text.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 

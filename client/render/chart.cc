@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

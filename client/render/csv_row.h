@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/table.h"
+#include "common/base/table.h"
 #include "gpulane/v1/report.pb.h"
 
 namespace gpulane {

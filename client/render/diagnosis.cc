@@ -1,6 +1,6 @@
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 

@@ -5,8 +5,8 @@
 #include "client/analysis/verdict.h"
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
-#include "common/report_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/table.h"
+#include "common/base/table.h"
 #include "gpulane/v1/evaluation.pb.h"
 
 namespace gpulane {

@@ -10,9 +10,9 @@
 #include "client/render/chart.h"
 #include "client/render/evaluation.h"
 #include "client/render/render.h"
-#include "common/job_stats.h"
-#include "common/report_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/job_stats.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

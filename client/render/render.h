@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/json.h"
+#include "common/wire/json.h"
 #include "gpulane/v1/coordinator.pb.h"
 #include "gpulane/v1/diagnosis.pb.h"
 #include "gpulane/v1/evaluation.pb.h"

@@ -1,6 +1,6 @@
 #include "client/render/csv_row.h"
 #include "client/render/render.h"
-#include "common/report_text.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/grant_text.h"
-#include "common/report_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/grant_text.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <map>
 
-#include "common/json.h"
-#include "common/report_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/report_text.h"
+#include "common/wire/json.h"
 
 namespace gpulane {
 namespace {

@@ -6,9 +6,9 @@
 #include <cmath>
 
 #include "common/abi/clock.h"
-#include "common/job_stats.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/reports/job_stats.h"
 #include "gpulane/v1/report.pb.h"
 
 namespace gpulane {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/histogram.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/reports/histogram.h"
 
 namespace re2 {
 class RE2;

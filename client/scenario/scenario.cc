@@ -4,11 +4,11 @@
 #include <array>
 #include <functional>
 
-#include "common/child_process.h"
-#include "common/config_file.h"
-#include "common/files.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/config_file.h"
+#include "common/os/child_process.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "client/scenario/metric.h"
 #include "common/abi/clock.h"
-#include "common/child_process.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/os/child_process.h"
 
 namespace gpulane {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "common/config_file.h"
-#include "common/files.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/config_file.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/nvml.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/gpu/nvml.h"
+#include "common/os/files.h"
+#include "common/wire/json.h"
 
 namespace gpulane {
 namespace {

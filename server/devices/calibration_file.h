@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/calibration.pb.h"
 
 namespace gpulane {

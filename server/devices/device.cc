@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/files.h"
-#include "common/log.h"
-#include "common/mps_programs.h"
-#include "common/nvml.h"
-#include "common/probe.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/gpu/mps_programs.h"
+#include "common/gpu/nvml.h"
+#include "common/gpu/probe.h"
+#include "common/os/files.h"
 #include "server/devices/calibration_file.h"
 
 namespace gpulane {

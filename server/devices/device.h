@@ -8,10 +8,10 @@
 #include <optional>
 #include <thread>
 
-#include "common/backoff.h"
-#include "common/environment.h"
-#include "common/file_lock.h"
-#include "common/units.h"
+#include "common/base/backoff.h"
+#include "common/base/units.h"
+#include "common/os/environment.h"
+#include "common/os/file_lock.h"
 #include "gpulane/v1/calibration.pb.h"
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/policy/ledger.h"
 
 namespace gpulane {

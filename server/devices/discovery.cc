@@ -5,10 +5,10 @@
 
 #include <set>
 
-#include "common/grant_text.h"
-#include "common/log.h"
-#include "common/probe.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/gpu/probe.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 namespace {

@@ -3,7 +3,7 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

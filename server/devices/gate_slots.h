@@ -5,8 +5,8 @@
 #include <string>
 
 #include "common/abi/clock.h"
-#include "common/gate_file.h"
-#include "common/process.h"
+#include "common/gpu/gate_file.h"
+#include "common/os/process.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

@@ -4,8 +4,8 @@
 #include <array>
 #include <limits>
 
-#include "common/job_stats.h"
-#include "common/report_text.h"
+#include "common/reports/job_stats.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

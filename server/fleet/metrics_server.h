@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace prometheus {
 class Collectable;

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdlib>
 
-#include "common/environment.h"
-#include "common/unique_fd.h"
+#include "common/os/environment.h"
+#include "common/os/unique_fd.h"
 
 namespace gpulane {
 

@@ -1,7 +1,7 @@
 #include "server/mps/control.h"
 
-#include "common/child_process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/child_process.h"
 
 namespace gpulane {
 namespace {

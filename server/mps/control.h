@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/abi/clock.h"
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace gpulane {
 

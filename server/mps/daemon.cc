@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/files.h"
-#include "common/mps_programs.h"
-#include "common/text.h"
-#include "common/wait.h"
+#include "common/base/text.h"
+#include "common/gpu/mps_programs.h"
+#include "common/os/files.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 namespace {

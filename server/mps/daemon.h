@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/child_process.h"
+#include "common/os/child_process.h"
 #include "server/mps/control.h"
 
 namespace gpulane {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <functional>
 
-#include "common/grant_text.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/abi/channel.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/worker.pb.h"
 
 namespace gpulane {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/grant_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 

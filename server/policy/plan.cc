@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "common/grant_text.h"
+#include "common/reports/grant_text.h"
 #include "server/policy/gating.h"
 #include "server/policy/partition.h"
 

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "common/abi/clock.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "server/policy/gating.h"
 
 namespace gpulane {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/job_stats.h"
+#include "common/reports/job_stats.h"
 #include "server/policy/ledger.h"
 
 namespace gpulane {

@@ -1,6 +1,6 @@
 #include "server/registry/enforcement.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/process.h"
+#include "common/os/process.h"
 #include "gpulane/v1/session.pb.h"
 #include "server/devices/device.h"
 

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/registry/enforcement.h"
 
 namespace gpulane {

@@ -1,7 +1,7 @@
 // Refuses what no gpuworker sends, before it reaches the ledger. Pure.
 #pragma once
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

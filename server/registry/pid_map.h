@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "common/process.h"
+#include "common/os/process.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <random>
 
-#include "common/grant_text.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/wait.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/os/wait.h"
+#include "common/reports/grant_text.h"
 #include "server/registry/limits.h"
 
 namespace gpulane {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/grant_text.h"
-#include "common/launch_floor.h"
-#include "common/process_id.h"
-#include "common/report_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reports/grant_text.h"
+#include "common/reports/launch_floor.h"
+#include "common/reports/report_text.h"
+#include "common/wire/process_id.h"
 #include "server/registry/limits.h"
 #include "server/registry/registry.h"
 

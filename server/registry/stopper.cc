@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/log.h"
-#include "common/wait.h"
+#include "common/base/log.h"
+#include "common/os/wait.h"
 
 namespace gpulane {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/grant_text.h"
-#include "common/process_id.h"
-#include "common/proto_equal.h"
+#include "common/reports/grant_text.h"
+#include "common/wire/process_id.h"
+#include "common/wire/proto_equal.h"
 
 namespace gpulane {
 namespace {

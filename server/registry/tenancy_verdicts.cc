@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "server/registry/enforcement.h"
 #include "server/registry/tenancy.h"
 

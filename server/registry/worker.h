@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/abi/clock.h"
-#include "common/process.h"
+#include "common/os/process.h"
 #include "gpulane/v1/stored.pb.h"
 #include "server/policy/ledger.h"
 #include "server/policy/steering.h"

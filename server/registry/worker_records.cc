@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/files.h"
-#include "common/gate_file.h"
-#include "common/process_id.h"
+#include "common/gpu/gate_file.h"
+#include "common/os/files.h"
+#include "common/wire/process_id.h"
 
 namespace gpulane {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/abi/clock.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -5,9 +5,9 @@
 #include <memory>
 #include <thread>
 
-#include "common/address.h"
-#include "common/file_lock.h"
-#include "common/wait.h"
+#include "common/os/file_lock.h"
+#include "common/os/wait.h"
+#include "common/wire/address.h"
 #include "server/rpc/access.h"
 #include "server/store/journal.h"
 

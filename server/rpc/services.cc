@@ -1,6 +1,6 @@
 #include "server/rpc/services.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/registry/stopper.h"
 
 namespace gpulane {

@@ -1,7 +1,7 @@
 // Adapters from gRPC to the node. Each call first asks the doorman.
 #pragma once
 
-#include "common/wait.h"
+#include "common/os/wait.h"
 #include "gpulane/v1/coordinator.grpc.pb.h"
 #include "gpulane/v1/session.grpc.pb.h"
 #include "server/node.h"

@@ -4,8 +4,8 @@
 #include <bit>
 #include <chrono>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "server/store/schema.h"
 
 namespace gpulane {

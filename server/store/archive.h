@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/abi/clock.h"
-#include "common/backoff.h"
+#include "common/base/backoff.h"
 #include "gpulane/v1/events.pb.h"
 #include "server/store/database.h"
 #include "server/store/tally.h"

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <variant>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 struct sqlite3;
 struct sqlite3_stmt;

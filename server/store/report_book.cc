@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "common/report_text.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/reports/report_text.h"
 
 namespace gpulane {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/job_stats.h"
+#include "common/reports/job_stats.h"
 #include "gpulane/v1/report.pb.h"
 #include "gpulane/v1/stored.pb.h"
 

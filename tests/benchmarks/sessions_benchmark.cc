@@ -10,12 +10,12 @@
 #include <thread>
 
 #include "client/connection.h"
-#include "common/process_id.h"
-#include "common/rpc.h"
+#include "common/wire/process_id.h"
+#include "common/wire/rpc.h"
 #include "gpulane/v1/session.grpc.pb.h"
 #include "tests/support/fake_gpus.h"
 #include "tests/support/pages.h"
-#include "worker/supervisor/outbox.h"
+#include "worker/supervisor/session/outbox.h"
 
 namespace gpulane::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "server/devices/calibration_file.h"
 #include "tests/support/scratch_directory.h"
 

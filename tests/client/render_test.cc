@@ -9,9 +9,9 @@
 #include "client/render/top.h"
 #include "client/render/trace.h"
 #include "client/result_file.h"
-#include "common/environment.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/environment.h"
+#include "common/os/files.h"
 
 namespace gpulane {
 namespace {

@@ -8,7 +8,7 @@
 #include "client/analysis/conclusion.h"
 #include "client/analysis/verdict.h"
 #include "client/scenario/scenario_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

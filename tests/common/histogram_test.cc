@@ -1,11 +1,11 @@
-#include "common/histogram.h"
+#include "common/reports/histogram.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>
 
-#include "common/job_stats.h"
+#include "common/reports/job_stats.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

@@ -1,8 +1,8 @@
-#include "common/table.h"
+#include "common/base/table.h"
 
 #include <gtest/gtest.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

@@ -1,10 +1,10 @@
-#include "common/units.h"
+#include "common/base/units.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gpulane {
 namespace {

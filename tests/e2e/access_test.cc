@@ -1,6 +1,6 @@
 // Other users, and TCP.
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "tests/support/loopback.h"
 #include "tests/support/sandbox.h"
 

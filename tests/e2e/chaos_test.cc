@@ -8,8 +8,8 @@
 
 #include "client/connection.h"
 #include "common/abi/channel.h"
-#include "common/gate_file.h"
-#include "common/wait.h"
+#include "common/gpu/gate_file.h"
+#include "common/os/wait.h"
 #include "tests/support/fake_gpus.h"
 
 namespace gpulane::testing {

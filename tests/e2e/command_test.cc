@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <pty.h>
 
-#include "common/files.h"
-#include "common/wait.h"
+#include "common/os/files.h"
+#include "common/os/wait.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {

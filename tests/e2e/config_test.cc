@@ -1,4 +1,4 @@
-#include "common/files.h"
+#include "common/os/files.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {

@@ -3,7 +3,7 @@
 
 #include <sys/un.h>
 
-#include "common/wait.h"
+#include "common/os/wait.h"
 #include "gpulane/v1/coordinator.pb.h"
 #include "tests/support/fake_gpus.h"
 #include "tests/support/loopback.h"

@@ -1,6 +1,6 @@
 // The gate across processes on the host device, for each way in which a holder can fail.
 
-#include "common/gate_file.h"
+#include "common/gpu/gate_file.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {

@@ -1,6 +1,6 @@
 // Grants reaching real job processes, on two fake GPUs.
 
-#include "common/mps_programs.h"
+#include "common/gpu/mps_programs.h"
 #include "tests/support/fake_gpus.h"
 
 namespace gpulane::testing {

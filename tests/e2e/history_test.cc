@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "server/store/database.h"
 #include "tests/support/sandbox.h"
 

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/stat.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "gpulane/v1/coordinator.pb.h"
 #include "tests/support/sandbox.h"
 

@@ -1,7 +1,7 @@
 // One coordinator ends, and the next takes over its workers, on fake GPUs.
 
-#include "common/file_lock.h"
-#include "common/mps_programs.h"
+#include "common/gpu/mps_programs.h"
+#include "common/os/file_lock.h"
 #include "tests/support/fake_gpus.h"
 
 namespace gpulane::testing {

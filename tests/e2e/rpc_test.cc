@@ -1,13 +1,13 @@
 // The coordinator as another gRPC client sees it.
 
-#include "common/rpc.h"
+#include "common/wire/rpc.h"
 
 #include <grpcpp/generic/generic_stub.h>
 
 #include <future>
 
-#include "common/process_id.h"
-#include "common/wait.h"
+#include "common/os/wait.h"
+#include "common/wire/process_id.h"
 #include "gpulane/v1/session.grpc.pb.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tests/support/sandbox.h"

@@ -1,6 +1,6 @@
 // What the programs say when they are used wrongly, or something is missing.
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/mps/control.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -8,10 +8,10 @@
 #include <cstring>
 #include <span>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "server/registry/limits.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/supervisor/command_link.h"
+#include "worker/supervisor/command/command_link.h"
 
 namespace gpulane {
 namespace {

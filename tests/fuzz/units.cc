@@ -1,13 +1,13 @@
 // What people type, as a flag or in a file.
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 #include <cmath>
 
 #include "client/analysis/requirement.h"
 #include "client/scenario/scenario_file.h"
-#include "common/config_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/cli/config_file.h"
 #include "server/devices/device_info.h"
 #include "tests/fuzz/fuzz.h"
 

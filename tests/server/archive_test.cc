@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "server/store/report_book.h"
 #include "server/store/schema.h"
 #include "tests/support/pages.h"

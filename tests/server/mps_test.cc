@@ -2,9 +2,9 @@
 
 #include <fstream>
 
-#include "common/mps_programs.h"
-#include "common/text.h"
-#include "common/wait.h"
+#include "common/base/text.h"
+#include "common/gpu/mps_programs.h"
+#include "common/os/wait.h"
 #include "server/mps/daemon.h"
 #include "tests/support/fake_gpus.h"
 

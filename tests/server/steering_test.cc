@@ -7,8 +7,8 @@
 #include <gtest/gtest.h>
 
 #include "common/abi/clock.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "tests/support/claims.h"
 
 namespace gpulane::testing {

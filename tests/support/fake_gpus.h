@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "tests/fakes/fake_world.h"
 #include "tests/support/sandbox.h"
 

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "common/unique_fd.h"
+#include "common/os/unique_fd.h"
 
 namespace gpulane::testing {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/wait.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "common/os/wait.h"
 
 namespace gpulane::testing {
 namespace {

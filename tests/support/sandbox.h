@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "common/child_process.h"
+#include "common/os/child_process.h"
 #include "gpulane/v1/evaluation.pb.h"
 #include "gpulane/v1/events.pb.h"
 #include "gpulane/v1/status.pb.h"

@@ -1,6 +1,6 @@
 // A worker's outbox against the coordinator's tally, over a line that fails.
 
-#include "worker/supervisor/outbox.h"
+#include "worker/supervisor/session/outbox.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

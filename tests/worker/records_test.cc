@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "worker/runtime/job_error.h"
-#include "worker/supervisor/record_folder.h"
+#include "worker/supervisor/session/record_folder.h"
 #include "worker/workloads/host_workloads.h"
 
 namespace gpulane {

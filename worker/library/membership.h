@@ -6,7 +6,7 @@
 
 #include "common/abi/command_channel.h"
 #include "common/abi/mapping.h"
-#include "common/unique_fd.h"
+#include "common/os/unique_fd.h"
 #include "worker/runtime/gate_place.h"
 
 namespace gpulane {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/nvml.h"
+#include "common/gpu/nvml.h"
 #include "worker/preload/hooks.h"
 
 namespace gpulane::preload {

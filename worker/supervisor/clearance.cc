@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/grant_text.h"
-#include "common/log.h"
+#include "common/base/log.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "worker/supervisor/coordinator_link.h"
 #include "worker/supervisor/options.h"
+#include "worker/supervisor/session/coordinator_link.h"
 
 namespace gpulane {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <thread>
 
-#include "common/gate_file.h"
+#include "common/gpu/gate_file.h"
 #include "gpulane/v1/session.pb.h"
 #include "worker/runtime/lane_watchdog.h"
 

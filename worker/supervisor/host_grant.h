@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/worker.pb.h"
 #include "worker/job/job_spec.h"
 

@@ -6,17 +6,17 @@
 #include <algorithm>
 #include <span>
 
-#include "common/address.h"
-#include "common/command_line.h"
-#include "common/environment.h"
-#include "common/grant_text.h"
-#include "common/json.h"
-#include "common/log.h"
-#include "common/process_id.h"
-#include "common/report_text.h"
-#include "worker/supervisor/command_supervisor.h"
+#include "common/base/log.h"
+#include "common/cli/command_line.h"
+#include "common/os/environment.h"
+#include "common/reports/grant_text.h"
+#include "common/reports/report_text.h"
+#include "common/wire/address.h"
+#include "common/wire/json.h"
+#include "common/wire/process_id.h"
+#include "worker/supervisor/builtin/supervisor.h"
+#include "worker/supervisor/command/command_supervisor.h"
 #include "worker/supervisor/slurm.h"
-#include "worker/supervisor/supervisor.h"
 
 namespace gpulane {
 namespace {

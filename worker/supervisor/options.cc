@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "worker/supervisor/workload_options.h"
 
 namespace gpulane {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "common/abi/clock.h"
-#include "common/command_line.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/cli/command_line.h"
 #include "gpulane/v1/session.pb.h"
 #include "worker/job/job_spec.h"
 

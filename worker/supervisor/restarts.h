@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "common/backoff.h"
-#include "common/log.h"
+#include "common/base/backoff.h"
+#include "common/base/log.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "common/environment.h"
-#include "common/grant_text.h"
-#include "common/probe.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/gpu/probe.h"
+#include "common/os/environment.h"
+#include "common/reports/grant_text.h"
 
 namespace gpulane {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "gpulane/v1/session.pb.h"
 
 namespace gpulane {

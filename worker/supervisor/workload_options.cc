@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "worker/library/include/gpulane/resident.hpp"
 
 namespace gpulane {

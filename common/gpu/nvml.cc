@@ -1,0 +1,130 @@
+#include "common/gpu/nvml.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <vector>
+
+namespace gpulane {
+namespace {
+
+// Not every CUDA toolkit has nvml.h, so this states the little of its ABI that is needed.
+struct NvmlProcess {
+  uint32_t pid;
+  uint64_t used_memory;
+  uint32_t gpu_instance;
+  uint32_t compute_instance;
+};
+
+struct NvmlMemory {
+  uint64_t total;
+  uint64_t free;
+  uint64_t used;
+};
+
+struct Nvml {
+  int (*find_device)(const char* uuid, void** device) = nullptr;
+  int (*list_processes)(void* device, uint32_t* count, NvmlProcess* processes) = nullptr;
+  int (*get_memory)(void* device, NvmlMemory* memory) = nullptr;
+  int (*get_compute_mode)(void* device, int* mode) = nullptr;
+  int (*get_mig_mode)(void* device, unsigned* current, unsigned* pending) = nullptr;
+  int (*get_driver_version)(char* version, unsigned length) = nullptr;
+  // These two may be missing.
+  int (*get_clock)(void* device, int kind, unsigned* mhz) = nullptr;
+  int (*get_throttle_reasons)(void* device, uint64_t* reasons) = nullptr;
+};
+
+template <typename Function>
+bool Resolve(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+std::optional<Nvml> Load() {
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  int (*init)() = nullptr;
+  Nvml nvml;
+  const bool loaded =
+      library != nullptr && Resolve(library, "nvmlInit_v2", init) &&
+      Resolve(library, "nvmlDeviceGetHandleByUUID", nvml.find_device) &&
+      Resolve(library, "nvmlDeviceGetComputeRunningProcesses_v3", nvml.list_processes) &&
+      Resolve(library, "nvmlDeviceGetMemoryInfo", nvml.get_memory) &&
+      Resolve(library, "nvmlDeviceGetComputeMode", nvml.get_compute_mode) &&
+      Resolve(library, "nvmlDeviceGetMigMode", nvml.get_mig_mode) &&
+      Resolve(library, "nvmlSystemGetDriverVersion", nvml.get_driver_version);
+  if (!loaded || init() != 0) return std::nullopt;
+  Resolve(library, "nvmlDeviceGetClockInfo", nvml.get_clock);
+  if (!Resolve(library, "nvmlDeviceGetCurrentClocksEventReasons", nvml.get_throttle_reasons))
+    Resolve(library, "nvmlDeviceGetCurrentClocksThrottleReasons", nvml.get_throttle_reasons);
+  return nvml;
+}
+
+const std::optional<Nvml>& Loaded() {
+  static const std::optional<Nvml> nvml = Load();
+  return nvml;
+}
+
+const Nvml* Open(const std::string& uuid, void*& device) {
+  const std::optional<Nvml>& nvml = Loaded();
+  return nvml && nvml->find_device(uuid.c_str(), &device) == 0 ? &*nvml : nullptr;
+}
+
+}  // namespace
+
+std::optional<std::map<pid_t, uint64_t>> ProcessesOnGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  std::vector<NvmlProcess> processes(512);
+  auto count = static_cast<uint32_t>(processes.size());
+  if (nvml == nullptr || nvml->list_processes(device, &count, processes.data()) != 0)
+    return std::nullopt;
+  processes.resize(count);
+  std::map<pid_t, uint64_t> used;
+  for (const NvmlProcess& process : processes) {
+    used[static_cast<pid_t>(process.pid)] +=
+        process.used_memory == UINT64_MAX ? 0 : process.used_memory;
+  }
+  return used;
+}
+
+std::optional<uint64_t> FreeBytesOnGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  NvmlMemory memory = {};
+  if (nvml == nullptr || nvml->get_memory(device, &memory) != 0) return std::nullopt;
+  return memory.free;
+}
+
+std::optional<GpuModes> ModesOfGpu(const std::string& uuid) {
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  int compute = 0;
+  if (nvml == nullptr || nvml->get_compute_mode(device, &compute) != 0) return std::nullopt;
+  unsigned mig = 0;
+  unsigned pending = 0;
+  // A GPU that has no MIG fails this.
+  return GpuModes{static_cast<GpuModes::Compute>(compute),
+                  nvml->get_mig_mode(device, &mig, &pending) == 0 && mig != 0};
+}
+
+std::optional<ClockReading> ClockOfGpu(const std::string& uuid) {
+  constexpr int kSmClock = 1;
+  void* device = nullptr;
+  const Nvml* nvml = Open(uuid, device);
+  ClockReading reading;
+  if (nvml == nullptr || nvml->get_clock == nullptr ||
+      nvml->get_clock(device, kSmClock, &reading.sm_mhz) != 0)
+    return std::nullopt;
+  if (nvml->get_throttle_reasons != nullptr)
+    nvml->get_throttle_reasons(device, &reading.throttle_reasons);
+  return reading;
+}
+
+std::optional<std::string> DriverVersion() {
+  std::array<char, 96> version{};
+  if (!Loaded() || Loaded()->get_driver_version(version.data(), version.size() - 1) != 0)
+    return std::nullopt;
+  return version.data();
+}
+
+}  // namespace gpulane

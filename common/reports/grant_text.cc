@@ -1,0 +1,45 @@
+#include "common/reports/grant_text.h"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+namespace gpulane {
+
+std::string SmsText(uint32_t sms, bool host) {
+  return host ? fmt::format("{}%", sms) : Counted(sms, "SM");
+}
+
+std::string GrantText(const v1::Grant& grant) {
+  const bool host = !grant.cpus().empty();
+  std::string share = SmsText(grant.sms(), host);
+  if (grant.pool()) share = "pool of " + share;
+  if (host) {
+    share += fmt::format(" ({})", Counted(grant.cpus_size(), "CPU"));
+  } else if (grant.thread_percent() > 0) {
+    share += fmt::format(" (MPS {:g}%)", grant.thread_percent());
+  } else {
+    share += grant.mps() ? " (MPS)" : " (no MPS)";
+  }
+  std::vector<std::string> parts = {share};
+  if (grant.reserved_sms() > 0) parts.push_back(SmsText(grant.reserved_sms(), host) + " reserved");
+  if (grant.stream_priority() < 0)
+    parts.push_back(fmt::format("priority {}", grant.stream_priority()));
+  if (grant.low_priority()) parts.emplace_back("low priority");
+  if (grant.gate_kernels() || grant.gate_copies()) {
+    parts.push_back(fmt::format("gate{}{}", grant.gate_kernels() ? "" : " on copies",
+                                grant.notice() ? " with notice" : ""));
+  }
+  if (grant.kernel_copy_bytes() > 0) parts.emplace_back("small copies by kernel");
+  if (grant.home_sms() > 0) parts.push_back("resident on " + Counted(grant.home_sms(), "SM"));
+  if (grant.hardware_queues() > 0)
+    parts.push_back(Counted(grant.hardware_queues(), "hardware queue"));
+  if (grant.memory_bytes() > 0) parts.push_back(FormatBytes(grant.memory_bytes()));
+  if (grant.fixed()) parts.emplace_back("fixed");
+  return Join(parts, ", ");
+}
+
+}  // namespace gpulane

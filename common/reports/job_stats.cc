@@ -1,0 +1,262 @@
+#include "common/reports/job_stats.h"
+
+#include <algorithm>
+
+#include "gpulane/v1/report.pb.h"
+#include "gpulane/v1/session.pb.h"
+
+namespace gpulane {
+namespace {
+
+double Microseconds(uint64_t ns) { return static_cast<double>(ns) / 1e3; }
+
+// Each of these serves a whole worker and one of its streams.
+template <typename Times>
+void MergeTimes(Times& times, const Times& other) {
+  times.queue_delay.Merge(other.queue_delay);
+  times.run_time.Merge(other.run_time);
+  times.latency.Merge(other.latency);
+}
+
+template <typename Times, typename Proto>
+void TimesToProto(const Times& times, Proto& proto) {
+  ToProto(times.queue_delay, *proto.mutable_queue_delay());
+  ToProto(times.run_time, *proto.mutable_run_time());
+  ToProto(times.latency, *proto.mutable_latency());
+}
+
+template <typename Proto, typename Times>
+absl::Status TimesFromProto(const Proto& proto, Times& times) {
+  ASSIGN_OR_RETURN(times.queue_delay, FromProto(proto.queue_delay()));
+  ASSIGN_OR_RETURN(times.run_time, FromProto(proto.run_time()));
+  ASSIGN_OR_RETURN(times.latency, FromProto(proto.latency()));
+  return absl::OkStatus();
+}
+
+template <typename Times, typename Report>
+void SummarizeTimes(const Times& times, Report& report) {
+  Summarize(times.queue_delay, *report.mutable_queue_delay());
+  Summarize(times.run_time, *report.mutable_run_time());
+  Summarize(times.latency, *report.mutable_latency());
+}
+
+double Ratio(uint64_t part, uint64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+int64_t LatencyNs(const abi::JobRecord& job) { return job.observed_ns - job.due_ns; }
+
+}  // namespace
+
+void ToProto(const Histogram& histogram, v1::Histogram& proto) {
+  for (const Histogram::Bucket& bucket : histogram.buckets()) {
+    proto.add_buckets(bucket.index);
+    proto.add_counts(bucket.count);
+  }
+  proto.set_max_ns(histogram.max_ns());
+}
+
+absl::StatusOr<Histogram> FromProto(const v1::Histogram& proto) {
+  std::optional<Histogram> histogram;
+  if (proto.buckets_size() == proto.counts_size()) {
+    std::vector<Histogram::Bucket> buckets;
+    buckets.reserve(proto.buckets_size());
+    for (int i = 0; i < proto.buckets_size(); ++i) {
+      buckets.push_back({proto.buckets(i), proto.counts(i)});
+    }
+    histogram = Histogram::FromBuckets(std::move(buckets), proto.max_ns());
+  }
+  if (!histogram) return Invalid("a histogram is malformed; see gpulane.v1.Histogram");
+  return *std::move(histogram);
+}
+
+void Summarize(const Histogram& histogram, v1::Distribution& distribution) {
+  distribution.set_count(histogram.count());
+  if (const auto ns = histogram.QuantileNs(500)) distribution.set_p50_us(Microseconds(*ns));
+  if (const auto ns = histogram.QuantileNs(990)) distribution.set_p99_us(Microseconds(*ns));
+  if (const auto ns = histogram.QuantileNs(999)) distribution.set_p999_us(Microseconds(*ns));
+  if (histogram.count() > 0) distribution.set_max_us(Microseconds(histogram.max_ns()));
+}
+
+bool InOrder(const abi::JobRecord& job) {
+  return 0 <= job.due_ns && job.due_ns <= job.submitted_ns && job.submitted_ns <= job.started_ns &&
+         job.started_ns <= job.finished_ns && job.finished_ns <= job.observed_ns &&
+         job.clock_error_ns >= 0;
+}
+
+void ToProto(const abi::JobRecord& job, v1::JobTimes& times) {
+  times.set_due_ns(job.due_ns);
+  times.set_submitted_ns(job.submitted_ns);
+  times.set_started_ns(job.started_ns);
+  times.set_finished_ns(job.finished_ns);
+  times.set_observed_ns(job.observed_ns);
+  times.set_stream(std::min(job.flags >> abi::JobRecord::kStreamShift, abi::kMostStreams));
+  times.set_part((job.flags & abi::JobRecord::kPart) != 0);
+  times.set_burst((job.flags & abi::JobRecord::kBurst) != 0);
+}
+
+void Explain(const v1::JobTimes& times, v1::SlowJob& slow) {
+  slow.set_latency_us(Microseconds(times.observed_ns() - times.due_ns()));
+  slow.set_host_late_us(Microseconds(times.submitted_ns() - times.due_ns()));
+  slow.set_waiting_us(Microseconds(times.started_ns() - times.submitted_ns()));
+  slow.set_running_us(Microseconds(times.finished_ns() - times.started_ns()));
+  slow.set_observing_us(Microseconds(times.observed_ns() - times.finished_ns()));
+  const std::array parts = {slow.host_late_us(), slow.waiting_us(), slow.running_us(),
+                            slow.observing_us()};
+  slow.set_cause(
+      static_cast<v1::SlowJob::Cause>(std::ranges::max_element(parts) - parts.begin() + 1));
+}
+
+void JobStats::NoteIfSlow(const abi::JobRecord& job) {
+  if (slowest.size() == kMostSlow && LatencyNs(job) <= LatencyNs(slowest.back())) return;
+  slowest.insert(std::ranges::upper_bound(slowest, LatencyNs(job), std::greater(), LatencyNs), job);
+  if (slowest.size() > kMostSlow) slowest.pop_back();
+}
+
+void JobStats::Merge(const JobStats& other) {
+  span_ns += other.span_ns;
+  dropped += other.dropped;
+  unfinished += other.unfinished;
+  deadline_misses += other.deadline_misses;
+  longest_miss_streak = std::max(longest_miss_streak, other.longest_miss_streak);
+  lost_records += other.lost_records;
+  clock_error_ns = std::max(clock_error_ns, other.clock_error_ns);
+  gated_ns += other.gated_ns;
+  expired_holds += other.expired_holds;
+  bursts = bursts || other.bursts;
+  launches += other.launches;
+  for (size_t i = 0; i < sums_ns.size(); ++i) sums_ns[i] += other.sums_ns[i];
+  reference_ns = std::max(reference_ns, other.reference_ns);
+  MergeTimes(*this, other);
+  for (const abi::JobRecord& job : other.slowest) NoteIfSlow(job);
+  streams.resize(std::max(streams.size(), other.streams.size()));
+  for (size_t i = 0; i < other.streams.size(); ++i) MergeTimes(streams[i], other.streams[i]);
+}
+
+void JobStats::Extend(const JobStats& later) {
+  if (bursts && !later.bursts && later.span_ns > 0) *this = {};
+  Merge(later);
+}
+
+JobStats JobStats::Since(const JobStats& earlier) const {
+  if (earlier.bursts && !bursts) return *this;
+  const auto added = [&](uint64_t JobStats::* count) {
+    return this->*count - std::min(earlier.*count, this->*count);
+  };
+  JobStats since{.span_ns = added(&JobStats::span_ns),
+                 .dropped = added(&JobStats::dropped),
+                 .unfinished = added(&JobStats::unfinished),
+                 .deadline_misses = added(&JobStats::deadline_misses),
+                 .longest_miss_streak = longest_miss_streak,
+                 .lost_records = added(&JobStats::lost_records),
+                 .clock_error_ns = clock_error_ns,
+                 .queue_delay = queue_delay.Since(earlier.queue_delay),
+                 .run_time = run_time.Since(earlier.run_time),
+                 .latency = latency.Since(earlier.latency),
+                 .gated_ns = added(&JobStats::gated_ns),
+                 .expired_holds = added(&JobStats::expired_holds),
+                 .bursts = bursts,
+                 .launches = added(&JobStats::launches),
+                 .reference_ns = reference_ns,
+                 .streams = streams};
+  for (size_t i = 0; i < sums_ns.size(); ++i)
+    since.sums_ns[i] = sums_ns[i] - std::min(sums_ns[i], earlier.sums_ns[i]);
+  for (size_t i = 0; i < std::min(streams.size(), earlier.streams.size()); ++i) {
+    const Stream& old = earlier.streams[i];
+    since.streams[i] = {streams[i].queue_delay.Since(old.queue_delay),
+                        streams[i].run_time.Since(old.run_time),
+                        streams[i].latency.Since(old.latency)};
+  }
+  return since;
+}
+
+void ToInterval(const JobStats& stats, v1::Interval& interval) {
+  interval.set_span_ns(stats.span_ns);
+  interval.set_dropped(stats.dropped);
+  interval.set_unfinished(stats.unfinished);
+  interval.set_deadline_misses(stats.deadline_misses);
+  interval.set_longest_miss_streak(stats.longest_miss_streak);
+  interval.set_lost_records(stats.lost_records);
+  interval.set_clock_error_ns(stats.clock_error_ns);
+  interval.set_gated_ns(stats.gated_ns);
+  interval.set_expired_holds(stats.expired_holds);
+  interval.set_unit(stats.bursts ? v1::BURST : v1::JOB);
+  interval.set_launches(stats.launches);
+  interval.mutable_sums_ns()->Add(stats.sums_ns.begin(), stats.sums_ns.end());
+  interval.set_reference_ns(stats.reference_ns);
+  TimesToProto(stats, interval);
+  for (const abi::JobRecord& job : stats.slowest) ToProto(job, *interval.add_slowest());
+  for (const JobStats::Stream& stream : stats.streams)
+    TimesToProto(stream, *interval.add_streams());
+}
+
+absl::StatusOr<JobStats> FromInterval(const v1::Interval& interval) {
+  // Thirty years, which leaves room for sums.
+  if (interval.span_ns() > uint64_t{1} << 60) return Invalid("an interval is too long");
+  JobStats stats{.span_ns = interval.span_ns(),
+                 .dropped = interval.dropped(),
+                 .unfinished = interval.unfinished(),
+                 .deadline_misses = interval.deadline_misses(),
+                 .longest_miss_streak = interval.longest_miss_streak(),
+                 .lost_records = interval.lost_records(),
+                 .clock_error_ns = interval.clock_error_ns(),
+                 .gated_ns = interval.gated_ns(),
+                 .expired_holds = interval.expired_holds(),
+                 .bursts = interval.unit() == v1::BURST,
+                 .launches = interval.launches(),
+                 .reference_ns = interval.reference_ns()};
+  std::copy_n(interval.sums_ns().begin(), std::min<size_t>(interval.sums_ns_size(), abi::kSums),
+              stats.sums_ns.begin());
+  RETURN_IF_ERROR(TimesFromProto(interval, stats));
+  for (const v1::JobTimes& times : interval.slowest()) {
+    const abi::JobRecord job{.due_ns = times.due_ns(),
+                             .submitted_ns = times.submitted_ns(),
+                             .started_ns = times.started_ns(),
+                             .finished_ns = times.finished_ns(),
+                             .observed_ns = times.observed_ns()};
+    if (!InOrder(job)) return Invalid("a job's times are out of order; see gpulane.v1.JobTimes");
+    stats.NoteIfSlow(job);
+  }
+  if (std::cmp_greater(interval.streams_size(), abi::kMostStreams))
+    return Invalid("a worker has at most {} streams", abi::kMostStreams);
+  for (const v1::Interval::Stream& stream : interval.streams())
+    RETURN_IF_ERROR(TimesFromProto(stream, stats.streams.emplace_back()));
+  return stats;
+}
+
+void Summarize(const JobStats& stats, v1::WorkerReport& report) {
+  const uint64_t jobs = stats.latency.count();
+  const double seconds = static_cast<double>(stats.span_ns) / 1e9;
+  report.set_jobs(jobs);
+  report.set_dropped(stats.dropped);
+  report.set_unfinished(stats.unfinished);
+  report.set_deadline_misses(stats.deadline_misses);
+  report.set_longest_miss_streak(stats.longest_miss_streak);
+  report.set_lost_records(stats.lost_records);
+  report.set_seconds(seconds);
+  report.set_jobs_per_second(seconds > 0 ? static_cast<double>(jobs) / seconds : 0);
+  report.set_clock_error_us(Microseconds(stats.clock_error_ns));
+  report.set_gated_seconds(static_cast<double>(stats.gated_ns) / 1e9);
+  report.set_expired_holds(stats.expired_holds);
+  report.set_unit(stats.bursts ? v1::BURST : v1::JOB);
+  report.set_launches(stats.launches);
+  report.set_launches_per_second(seconds > 0 ? static_cast<double>(stats.launches) / seconds : 0);
+  SummarizeTimes(stats, report);
+  const abi::Sums& sums_ns = stats.sums_ns;
+  report.set_submit_us(Ratio(sums_ns[abi::kSubmitting], jobs) / 1e3);
+  report.set_cpu_cores(Ratio(sums_ns[abi::kCpu], sums_ns[abi::kCpuWatched]));
+  report.set_cpu_reference_us(Microseconds(stats.reference_ns));
+  report.set_concurrent_kernels(Ratio(sums_ns[abi::kKernels], sums_ns[abi::kAnyKernel]));
+  report.set_copy_overlap(Ratio(sums_ns[abi::kKernelAndCopy], sums_ns[abi::kAnyCopy]));
+  for (const JobStats::Stream& stream : stats.streams)
+    SummarizeTimes(stream, *report.add_streams());
+  for (const abi::JobRecord& job : stats.slowest) {
+    v1::JobTimes times;
+    ToProto(job, times);
+    Explain(times, *report.add_slowest());
+  }
+}
+
+void AddHistograms(const JobStats& stats, v1::Detail& detail) { TimesToProto(stats, detail); }
+
+}  // namespace gpulane

@@ -1,0 +1,298 @@
+#include "worker/supervisor/command/command_supervisor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "common/base/log.h"
+#include "common/base/units.h"
+#include "common/wire/process_id.h"
+#include "worker/supervisor/host_grant.h"
+
+namespace gpulane {
+namespace {
+
+// A member's ring holds this long of a program's shortest bursts several times over.
+constexpr int64_t kCommandTickNs = 10 * kMillisecond;
+
+bool HasDriverLoaded(pid_t pid) {
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/libcuda.so") != std::string::npos) return true;
+  }
+  return false;
+}
+
+void Signal(const ProcessInfo& info, int signal) {
+  if (const auto process = Process::Open(info.identity); process.ok()) process->Signal(signal);
+}
+
+// A shell starts its background jobs with SIGINT ignored, and the command inherits that.
+int Heeded(int signal) {
+  struct sigaction action = {};
+  sigaction(signal, nullptr, &action);
+  return signal == SIGINT && action.sa_handler == SIG_IGN ? SIGTERM : signal;
+}
+
+}  // namespace
+
+CommandSupervisor::CommandSupervisor(const WorkerOptions& options, CoordinatorLink& link,
+                                     GateKeeper& gate, CommandLink& channel,
+                                     const StopSignals& signals)
+    : options_(options),
+      link_(link),
+      gate_(gate),
+      channel_(channel),
+      signals_(signals),
+      folder_(options.deadline_ns, options.realtime(), &link.recorder()),
+      under_mps_(link.orders().grant().mps()),
+      own_session_(under_mps_ && !options.join.job().preload()) {
+  folder_.ExpectBursts();
+}
+
+v1::WorkerReport CommandSupervisor::Run() {
+  while (true) {
+    link_.news().Reset();
+    const v1::Orders orders = link_.orders();
+    channel_.Offer(orders);
+    generation_ = orders.generation();
+    TakeSignals();
+    if (orders.stop()) End(SIGTERM);
+    if (!ending_ && end_at_ns_ > 0 && NowNs() >= end_at_ns_) {
+      time_is_up_ = true;
+      command_ ? End(SIGTERM) : Fail(restarts_.cause());
+    }
+    // Ask first: processes that have ended have written all their records.
+    const bool running = command_ && command_->Reap();
+    if (command_) channel_.Collect(folder_, measure_from_ns_);
+    if (abandoned_ || (!running && (ending_ || (command_ && !Restart())))) break;
+    command_ ? Steer(orders) : StartIfCleared(orders);
+    Publish(/*ended=*/false);
+    WaitReadable({signals_.fd(), link_.news().fd(), command_ ? command_->fd() : -1},
+                 kCommandTickNs);
+  }
+  if (!abandoned_) gate_.JobEnded();
+  Publish(/*ended=*/true);
+  return link_.Leave(folder_.total(), Failure());
+}
+
+bool CommandSupervisor::Restart() {
+  const std::string failure = Failure();
+  if (!options_.restart || failure.empty() || !restarts_.Schedule(failure)) return false;
+  gate_.JobEnded();
+  gate_.SetDraining(false);
+  command_.reset();
+  attempt_ = {};
+  return true;
+}
+
+void CommandSupervisor::StartIfCleared(const v1::Orders& orders) {
+  if (!restarts_.Due() || !clearance_.MayOpenDevice(orders, restarts_.any())) return;
+  const absl::StatusOr<bool> cleared = clearance_.MayBegin(orders);
+  if (cleared.value_or(false)) clearance_.Announce(orders);
+  const absl::Status started = cleared.value_or(false) ? Start(orders) : cleared.status();
+  if (!started.ok()) Fail(Message(started));
+}
+
+absl::Status CommandSupervisor::Start(const v1::Orders& orders) {
+  JobSpec spec = options_.job;
+  RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
+  const Environment cuda(orders.environment().begin(), orders.environment().end());
+  // The host device shares out no GPU, and so leaves the choice of one alone.
+  Environment environment = cuda.empty() ? CurrentEnvironment() : CudaEnvironment(cuda);
+  environment[abi::kChannelVariable] = channel_.address();
+  environment.erase(abi::kRequireVariable);
+  if (options_.require_protection) environment[abi::kRequireVariable] = "1";
+  environment.erase(abi::kCalibrationVariable);
+  if (const v1::Thresholds& found = link_.welcome().calibration();
+      link_.welcome().has_calibration()) {
+    environment[abi::kCalibrationVariable] = fmt::format(
+        "{:.0f} {:.0f} {:.0f} {}", found.stream_floor_us() * 1e3, found.graph_floor_us() * 1e3,
+        found.resident_floor_us() * 1e3, found.kernel_copy_bytes());
+  }
+  RETURN_IF_ERROR(AddLibraries(options_.join.job().preload(), environment));
+  measure_from_ns_ = NowNs() + spec.schedule.warmup_ns;
+  if (end_at_ns_ == 0 && spec.schedule.duration_ns > 0)
+    end_at_ns_ = measure_from_ns_ + spec.schedule.duration_ns;
+  attempt_.losses = orders.losses();
+  ASSIGN_OR_RETURN(command_, CommandProcess::Start({.launch = {options_.command, environment},
+                                                    .placement = spec.placement,
+                                                    .memory_bytes = spec.host_memory_bytes,
+                                                    .own_session = own_session_,
+                                                    .witness = witness_.pid()},
+                                                   signals_));
+  return absl::OkStatus();
+}
+
+void CommandSupervisor::TakeSignals() {
+  while (const std::optional<StopSignals::Signal> signal = signals_.Take()) {
+    const int number = Heeded(signal->number);
+    const bool stops = std::ranges::count(PassedSignals(), number) == 0;
+    if (stops && attempt_.eviction_failed) {
+      failure_ = "its command would not end, and was left running";
+      abandoned_ = true;
+    }
+    if (stops) End(number);
+    if (!command_) continue;
+    // The terminal's signals are for every process. The rest are the command's to pass on.
+    const bool for_all = number == SIGINT || signal->from_terminal;
+    const std::vector<ProcessInfo> processes = for_all ? command_->All() : command_->heads();
+    const bool delivered = !own_session_ && number == signal->number &&
+                           (signal->from_terminal || witness_.HasHad(number));
+    std::vector<ProcessInfo> missed = delivered ? command_->heads() : processes;
+    if (delivered)
+      std::erase_if(
+          missed, [](const ProcessInfo& info) { return getpgid(info.identity.pid) == getpgrp(); });
+    Send(number, missed);
+    if (!stops) continue;
+    for (const ProcessInfo& info : processes) attempt_.asked.insert(info.identity.pid);
+  }
+}
+
+void CommandSupervisor::Steer(const v1::Orders& orders) {
+  clearance_.Announce(orders);
+  const int64_t now_ns = NowNs();
+  FollowLosses(orders);
+  if (options_.require_protection && !orders.escape().empty() && attempt_.loss.empty())
+    Fail("--require-protection, and " + orders.escape());
+  const bool stopping = attempt_.stop_signal != 0;
+  // A command may take long over a checkpoint, and goes on heeding the gate meanwhile.
+  gate_.SetDraining(!channel_.LeavingSince(now_ns).empty() ||
+                    (stopping && now_ns > attempt_.evict_at_ns - options_.grace_ns / 2));
+  if (!stopping) return TendLeavers(now_ns);
+  std::vector<ProcessInfo> unasked = command_->heads();
+  std::erase_if(unasked, [&](const ProcessInfo& info) {
+    return !attempt_.asked.insert(info.identity.pid).second;
+  });
+  // What a shell has put in the background ignores SIGINT.
+  Send(SIGTERM, unasked);
+  if (now_ns >= attempt_.evict_at_ns) Evict();
+}
+
+// Its contexts are dead either way, but only after a fault does it keep others from the GPU.
+void CommandSupervisor::FollowLosses(const v1::Orders& orders) {
+  if (std::exchange(attempt_.losses, orders.losses()) == orders.losses()) return;
+  if (!orders.fault() && !options_.restart) {
+    return Warn("{}, so the command can no longer use the GPU; --restart would start it again",
+                LossText(orders));
+  }
+  attempt_.loss = LossText(orders);
+  Warn("{}; stopping the command{}", attempt_.loss,
+       options_.restart ? "" : ", which --restart would start again");
+  BeginStop(SIGTERM);
+}
+
+void CommandSupervisor::TendLeavers(int64_t now_ns) {
+  if (const auto stuck = channel_.LeavingSince(now_ns - options_.grace_ns);
+      !stuck.empty() && now_ns >= attempt_.disarm_at_ns) {
+    attempt_.disarm_at_ns = now_ns + options_.grace_ns;
+    Warn("process {} is exiting, and its GPU work has outlasted the --grace; having MPS end it",
+         fmt::join(stuck, ", "));
+    if (const absl::Status disarmed = link_.EvictJob(stuck); !disarmed.ok())
+      Warn("{}", Message(disarmed));
+  } else if (command_->exit() && now_ns - command_->exited_ns() > kSecond &&
+             !std::exchange(attempt_.explained_leftovers, true)) {
+    std::vector<std::string> left;
+    for (const ProcessInfo& info : command_->heads())
+      left.push_back(fmt::format("{} (pid {})", info.command, info.identity.pid));
+    Log("the command has ended, and this worker lasts as long as what it has left: {}",
+        fmt::join(left, ", "));
+  }
+}
+
+void CommandSupervisor::End(int signal) {
+  ending_ = true;
+  BeginStop(signal);
+}
+
+void CommandSupervisor::BeginStop(int signal) {
+  if (attempt_.stop_signal != 0) return;
+  attempt_.stop_signal = signal;
+  attempt_.evict_at_ns = NowNs() + options_.grace_ns;
+}
+
+// Where the signal would kill an MPS client on the spot, MPS ends that client's work first.
+void CommandSupervisor::Send(int signal, const std::vector<ProcessInfo>& processes) {
+  for (const ProcessInfo& listed : processes) {
+    const pid_t pid = listed.identity.pid;
+    const std::optional<ProcessInfo> info = DescribeProcess(pid);
+    if (!info) continue;
+    if (under_mps_ && signal != SIGWINCH && !info->Survives(signal) && !channel_.Guards(pid) &&
+        HasDriverLoaded(pid)) {
+      if (const absl::Status disarmed = link_.EvictJob({pid}); !disarmed.ok()) {
+        Warn("process {} cannot be signalled safely: {}", pid, Message(disarmed));
+        continue;
+      }
+    }
+    Signal(listed, signal);
+  }
+}
+
+void CommandSupervisor::Evict() {
+  attempt_.evict_at_ns = NowNs() + options_.grace_ns;
+  const std::vector<ProcessInfo> processes = command_->All();
+  const auto client = [](const ProcessInfo& info) { return HasDriverLoaded(info.identity.pid); };
+  // Killing an MPS client that has work in flight can hang the others.
+  const absl::Status evicted =
+      under_mps_ && std::ranges::any_of(processes, client) ? link_.EvictJob() : absl::OkStatus();
+  if (evicted.ok()) {
+    attempt_.terminated = true;
+    for (const ProcessInfo& info : processes) Signal(info, SIGKILL);
+  } else if (!std::exchange(attempt_.eviction_failed, true)) {
+    Warn(
+        "the command will not stop, and cannot be ended safely: {}. Signal again to leave it "
+        "running.",
+        Message(evicted));
+  }
+}
+
+void CommandSupervisor::Publish(bool ended) {
+  v1::SyncRequest state;
+  if (ended) {
+    state.set_state(v1::ENDED);
+    state.set_failure(Failure());
+  } else if (!command_) {
+    state.set_state(clearance_.waiting() ? v1::WAITING : v1::STARTING);
+  } else if (attempt_.stop_signal != 0) {
+    state.set_state(v1::DRAINING);
+  } else {
+    state.set_state(NowNs() < measure_from_ns_ ? v1::WARMING_UP : v1::RUNNING);
+  }
+  if (command_ && !command_->heads().empty()) {
+    *state.mutable_job() = ToProto(command_->heads()[0].identity);
+    state.set_generation(generation_);
+    channel_.Describe(state);
+  }
+  restarts_.Describe(state);
+  gate_.place().owner(options_.realtime()).jobs = link_.Update(state, folder_.TakeInterval());
+}
+
+void CommandSupervisor::Fail(const std::string& failure) {
+  if (failure_.empty()) failure_ = failure;
+  End(SIGTERM);
+}
+
+std::string CommandSupervisor::Failure() const {
+  if (!failure_.empty() || !command_ || !command_->exit()) return failure_;
+  if (!attempt_.loss.empty()) return attempt_.loss;
+  if (attempt_.terminated) {
+    return fmt::format("its command did not stop within the --grace of {}, and was terminated",
+                       FormatTime(static_cast<double>(options_.grace_ns)));
+  }
+  const ExitStatus& exit = *command_->exit();
+  const auto obeyed = [&](int signal) {
+    return attempt_.stop_signal != 0 && (exit.signal == signal || exit.code == 128 + signal);
+  };
+  return exit.ok() || obeyed(attempt_.stop_signal) || obeyed(SIGTERM)
+             ? ""
+             : "its command " + exit.Describe();
+}
+
+std::optional<ExitStatus> CommandSupervisor::exit() const {
+  if (!failure_.empty() || !attempt_.loss.empty()) return std::nullopt;
+  if (!command_) return ExitStatus{.signal = attempt_.stop_signal};
+  return time_is_up_ && Failure().empty() ? ExitStatus() : command_->exit();
+}
+
+}  // namespace gpulane

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "common/os/wait.h"
+#include "common/wire/address.h"
+#include "gpulane/v1/report.pb.h"
+#include "worker/supervisor/session/outbox.h"
+#include "worker/supervisor/session/recorder.h"
+
+namespace gpulane {
+
+// A worker's session, which outlasts any one coordinator. Its own thread makes the calls, so a slow
+// or absent coordinator never holds up supervision; meanwhile the last orders stand.
+class CoordinatorLink {
+ public:
+  static absl::StatusOr<std::unique_ptr<CoordinatorLink>> Join(const Address& address,
+                                                               const v1::JoinRequest& request);
+  ~CoordinatorLink();
+
+  const v1::JoinResponse& welcome() const { return welcome_; }
+  v1::Orders orders() const;
+  // Whether the last call was answered.
+  bool reachable() const { return reachable_; }
+  // Rings when the orders have changed.
+  const Doorbell& news() const { return news_; }
+  // What it holds goes up with the calls.
+  Recorder& recorder() { return recorder_; }
+
+  // Sends a changed state at once, and the figures with the next call. Returns the jobs so far.
+  uint64_t Update(const v1::SyncRequest& state, const JobStats& figures);
+  // See EvictJobRequest.
+  absl::Status EvictJob(const std::vector<pid_t>& disarm_pids = {});
+  // Sends what is left, or leaves it for the next coordinator, and ends the thread. Returns the
+  // worker's own report.
+  v1::WorkerReport Leave(const JobStats& total, const std::string& failure);
+
+ private:
+  class Line;
+
+  CoordinatorLink(std::unique_ptr<Line> line, v1::JoinRequest join, v1::JoinResponse welcome);
+  void Loop(const std::stop_token& stop);
+  bool Sync();
+  absl::Status Resume();
+  void NoteAnswer(const absl::Status& answer);
+  absl::Status WriteParting();
+
+  const std::unique_ptr<Line> line_;
+  const v1::JoinRequest join_;
+  const v1::JoinResponse welcome_;
+  const Doorbell news_;
+  const Doorbell wake_;
+  std::atomic<bool> reachable_ = true;
+  Recorder recorder_;
+
+  mutable std::mutex mutex_;
+  v1::Orders orders_;
+  v1::SyncRequest state_;
+  Outbox outbox_;
+  int64_t missed_ns_ = 0;
+  int64_t worked_ns_ = 0;
+
+  absl::Status last_answer_;  // The thread's own.
+  std::jthread thread_;
+};
+
+}  // namespace gpulane
