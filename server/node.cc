@@ -82,7 +82,7 @@ absl::Status Node::TakeOver(bool temporary) {
   const size_t workers = registry_.Find(Any).size();
   std::vector<size_t> idle;
   for (size_t i = 0; i < devices_.size(); ++i) {
-    if (Idle(i) && devices_[i]->health().mps_state != v1::MPS_DEGRADED) {
+    if (Idle(i) && devices_[i]->health().mps.state != v1::MPS_DEGRADED) {
       idle.push_back(i);
     } else if (const absl::Status started =
                    policy_.mps ? devices_[i]->StartMps() : absl::OkStatus();
@@ -142,7 +142,7 @@ void Node::Tend() {
   if (!change || policy().mps) return;
   for (const size_t i : DevicesWithoutExperiment()) {
     const DeviceHealth health = devices_[i]->health();
-    if (health.mps_state == v1::MPS_READY && health.census.clients.empty() && Idle(i)) {
+    if (health.mps.state == v1::MPS_READY && health.mps.census.clients.empty() && Idle(i)) {
       devices_[i]->StopMps().IgnoreError();
     }
   }
@@ -331,14 +331,14 @@ void Node::Release() {
   const std::scoped_lock change(change_mutex_);
   for (size_t i = 0; i < devices_.size(); ++i) {
     Device& device = *devices_[i];
-    if (device.health().daemon == 0) continue;
+    if (device.health().mps.daemon == 0) continue;
     const absl::Status stopped =
         Idle(i) ? device.StopMps() : Failed("{} has workers", device.info().Label());
     if (stopped.ok()) continue;
     Warn(
         "{}, so MPS is left running there (daemon {}). The next gpucoordinator takes both over, "
         "and `gpuctl shutdown` stops them.",
-        Message(stopped), device.health().daemon);
+        Message(stopped), device.health().mps.daemon);
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <filesystem>
 #include <memory>
@@ -8,7 +7,6 @@
 #include <optional>
 #include <thread>
 
-#include "common/base/backoff.h"
 #include "common/base/units.h"
 #include "common/os/environment.h"
 #include "common/os/file_lock.h"
@@ -16,7 +14,7 @@
 #include "gpulane/v1/status.pb.h"
 #include "server/devices/device_info.h"
 #include "server/devices/gate_slots.h"
-#include "server/mps/daemon.h"
+#include "server/devices/mps_keeper.h"
 #include "server/store/journal.h"
 
 namespace gpulane {
@@ -24,16 +22,10 @@ namespace gpulane {
 // What the latest check of a device found.
 struct DeviceHealth {
   int64_t checked_at_ns = 0;  // When the check began.
-  v1::MpsState mps_state = v1::MPS_OFF;
-  std::string mps_problem;
-  pid_t daemon = 0;
-  MpsDaemon::Census census;
+  MpsHealth mps;
   // From NVML, if it will say: the processes with the bytes that each has, and what is free.
   std::optional<std::map<pid_t, uint64_t>> processes;
   std::optional<uint64_t> free_bytes;
-  // Rises with each GPU fault and each death of the MPS server; and the clients of the latest.
-  uint64_t losses = 0;
-  std::vector<pid_t> lost_clients;
 };
 
 struct DeviceOptions {
@@ -63,7 +55,7 @@ class Device {
   // Takes its lock and gate again if their files have been removed.
   void RenewFiles();
   // Whether any worker may be an MPS client. A daemon that cannot say is then not replaced.
-  void SetOccupied(bool occupied) { occupied_ = occupied; }
+  void SetOccupied(bool occupied) { mps_.SetOccupied(occupied); }
 
   // These never wait for MPS.
   const std::filesystem::path& pipe_directory() const { return directories_.pipes; }
@@ -103,13 +95,10 @@ class Device {
 
   void Watch(const std::stop_token& stop);
   void LoadCalibration();
-  // These need `mps_mutex_`.
+  // Takes in what only a client can find out.
+  void Learn(const Capacity& found);
+  // Needs `mps_mutex_`.
   void Check();
-  std::string Diagnose(const absl::StatusOr<MpsDaemon::Census>& census);
-  void Recover();
-  absl::Status StartDaemon();
-  absl::Status StopDaemon(bool hung = false);
-  absl::Status CheckWithClient();
 
   const MpsDirectories directories_;
   const std::filesystem::path records_directory_;
@@ -117,24 +106,11 @@ class Device {
   Journal& journal_;
   HeldLock lock_;
   std::string file_problem_;
-  std::atomic<bool> occupied_ = false;
   std::unique_ptr<GateSlots> gate_;
 
   // Held across calls to MPS, which can take seconds. Taken before `mutex_`.
   std::mutex mps_mutex_;
-  std::unique_ptr<MpsDaemon> daemon_;
-  bool mps_wanted_ = false;
-  bool client_checked_ = false;
-  std::vector<pid_t> last_clients_;
-  std::vector<pid_t> disarmed_;  // They stay listed until they exit.
-  std::string restart_failure_;
-  Backoff restarts_;
-  pid_t last_server_ = 0;
-  bool in_fault_ = false;
-  uint64_t losses_ = 0;
-  std::vector<pid_t> lost_clients_;
-  int64_t answered_ns_ = NowNs();
-  int64_t adopted_ns_ = INT64_MIN;
+  MpsKeeper mps_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;

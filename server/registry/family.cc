@@ -39,9 +39,9 @@ void Family::Restore(const ProcessIdentity& identity, int64_t now_ns) {
 // NVML lists a process for a while before MPS does, and for a while after.
 void Family::Check(const DeviceHealth& health) {
   for (auto& [pid, member] : members_) {
-    const bool unlisted = health.mps_state == v1::MPS_READY && health.processes &&
+    const bool unlisted = health.mps.state == v1::MPS_READY && health.processes &&
                           health.processes->contains(pid) &&
-                          std::ranges::count(health.census.clients, pid) == 0;
+                          std::ranges::count(health.mps.census.clients, pid) == 0;
     if (!unlisted || member.unlisted_since_ns == 0)
       member.unlisted_since_ns = unlisted ? health.checked_at_ns : 0;
     member.unlisted = unlisted && health.checked_at_ns - member.unlisted_since_ns > kListingDelayNs;

@@ -25,9 +25,9 @@ std::string Lapse(const Worker& worker, const DeviceHealth& health) {
     return fmt::format("runs on {} CPUs, not {}", worker.measured->sms(), grant.cpus_size());
   }
   const bool listed_since =
-      health.mps_state == v1::MPS_READY && health.checked_at_ns > worker.measured_at_ns;
+      health.mps.state == v1::MPS_READY && health.checked_at_ns > worker.measured_at_ns;
   const bool missing =
-      listed_since && std::ranges::count(health.census.clients, worker.job->pid()) == 0;
+      listed_since && std::ranges::count(health.mps.census.clients, worker.job->pid()) == 0;
   if (grant.mps() && (!worker.measured->mps() || missing))
     return "is not attached to our MPS server";
   if (!grant.mps() && worker.measured->mps()) return "is attached to an MPS server";
@@ -62,8 +62,8 @@ std::vector<std::string> WorkerLapses(const std::list<Worker>& workers, const De
 std::vector<std::string> Strangers(const DeviceHealth& health, std::set<pid_t> ours,
                                    bool same_pids) {
   std::vector<std::string> causes;
-  if (health.census.server != 0) ours.insert(health.census.server);
-  for (const pid_t pid : health.census.clients) {
+  if (health.mps.census.server != 0) ours.insert(health.mps.census.server);
+  for (const pid_t pid : health.mps.census.clients) {
     if (ours.insert(pid).second && StillExists(pid)) {
       causes.push_back(Named(pid) + " is an MPS client that no worker owns");
     }

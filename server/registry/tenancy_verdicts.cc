@@ -41,8 +41,8 @@ v1::Orders Tenancy::OrdersFor(const Worker& worker) const {
   v1::Orders orders = worker.orders;
   orders.set_policy(policy_.name);
   orders.set_reserve(worker.join.request().reserve());
-  if (orders.grant().mps() && health_.mps_state == v1::MPS_DEGRADED)
-    orders.set_obstacle(health_.mps_problem);
+  if (orders.grant().mps() && health_.mps.state == v1::MPS_DEGRADED)
+    orders.set_obstacle(health_.mps.problem);
   const auto obstacle = std::ranges::find_if(
       workers_, [&](const Worker& other) { return MustWaitFor(worker, other); });
   orders.set_clear_to_run(obstacle == workers_.end());
@@ -91,7 +91,7 @@ std::vector<std::string> Tenancy::NotInForce(Count count) const {
     if (worker.lost_gate)
       causes.push_back(worker.name() + " uses a gate that has been removed, until it is restarted");
   }
-  if (policy_.mps && health.mps_state == v1::MPS_DEGRADED) causes.emplace_back("MPS is degraded");
+  if (policy_.mps && health.mps.state == v1::MPS_DEGRADED) causes.emplace_back("MPS is degraded");
   causes.insert(causes.end(), plan_.lapses.begin(), plan_.lapses.end());
   std::ranges::move(Foreigners(), std::back_inserter(causes));
   return causes;
@@ -113,12 +113,13 @@ void Tenancy::Describe(v1::Status& status) const {
   device.set_memory_bytes(info.capacity.memory_bytes);
   device.set_promised_memory_bytes(PromisedMemory(claims));
   device.set_policy(policy_.name);
-  device.set_mps_state(health.mps_state);
-  device.set_mps_problem(health.mps_problem);
-  if (health.daemon != 0) device.set_mps_pipe_directory(device_->pipe_directory());
-  device.set_mps_daemon_pid(health.daemon);
-  device.set_mps_server_pid(health.census.server);
-  device.mutable_mps_client_pids()->Add(health.census.clients.begin(), health.census.clients.end());
+  device.set_mps_state(health.mps.state);
+  device.set_mps_problem(health.mps.problem);
+  if (health.mps.daemon != 0) device.set_mps_pipe_directory(device_->pipe_directory());
+  device.set_mps_daemon_pid(health.mps.daemon);
+  device.set_mps_server_pid(health.mps.census.server);
+  device.mutable_mps_client_pids()->Add(health.mps.census.clients.begin(),
+                                        health.mps.census.clients.end());
   device.set_in_force(causes.empty());
   device.mutable_not_in_force()->Add(causes.begin(), causes.end());
   device.mutable_notes()->Add(plan_.notes.begin(), plan_.notes.end());

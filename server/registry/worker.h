@@ -7,6 +7,7 @@
 #include "common/abi/clock.h"
 #include "common/os/process.h"
 #include "gpulane/v1/stored.pb.h"
+#include "server/devices/gate_slots.h"
 #include "server/policy/ledger.h"
 #include "server/policy/steering.h"
 #include "server/registry/activity.h"
@@ -54,6 +55,11 @@ struct Worker {
 
   const std::string& name() const { return claim.name; }
   bool command() const { return claim.job.command(); }
+  GateSlots::Use gate_use() const {
+    if (claim.realtime) return GateSlots::Use::kHolder;
+    if (claim.mixed()) return GateSlots::Use::kMixedLane;
+    return claim.copies() ? GateSlots::Use::kCopyLane : GateSlots::Use::kKernelLane;
+  }
   // The processes from which a command's descend.
   std::vector<pid_t> Heads() const {
     std::vector<pid_t> heads;

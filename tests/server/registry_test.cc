@@ -31,7 +31,7 @@ TEST(SelectDeviceTest, EverySpellingFindsItsDevice) {
 }
 
 TEST(StrangersTest, InAContainerProcessesAreCountedSinceTheirPidsDiffer) {
-  DeviceHealth health{.census = {.server = 5, .clients = {6}},
+  DeviceHealth health{.mps = {.census = {.server = 5, .clients = {6}}},
                       .processes = std::map<pid_t, uint64_t>{{9005, 0}, {9006, 0}}};
   EXPECT_THAT(Strangers(health, {6}, /*same_pids=*/false), IsEmpty());
   health.processes->emplace(9007, 0);
@@ -40,7 +40,7 @@ TEST(StrangersTest, InAContainerProcessesAreCountedSinceTheirPidsDiffer) {
 }
 
 TEST(StrangersTest, AProcessIsNamedOnceAndOnlyWhileItExists) {
-  const DeviceHealth health{.census = {.clients = {getpid()}},
+  const DeviceHealth health{.mps = {.census = {.clients = {getpid()}}},
                             .processes = std::map<pid_t, uint64_t>{{getpid(), 0}, {INT32_MAX, 0}}};
   EXPECT_THAT(Strangers(health, {}, /*same_pids=*/true), ElementsAre(HasSubstr("no worker owns")));
 }
