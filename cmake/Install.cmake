@@ -36,6 +36,8 @@ if(GPULANE_HAS_CUDA)
   install(FILES ${PROJECT_BINARY_DIR}/gpulane.pc DESTINATION lib/pkgconfig)
 endif()
 
+install(SCRIPT cmake/InstalledLinks.cmake)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The gpulane project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Shares an NVIDIA GPU between realtime and bulk jobs")

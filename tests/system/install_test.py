@@ -1,5 +1,6 @@
 """What `cmake --install` gives, after it has been moved."""
 
+import re
 import unittest
 
 from machine import BUILD, HAS_LIBRARY, ROOT, VERSION, Machine
@@ -23,6 +24,15 @@ class InstallTest(Machine):
         flags = self.must("pkg-config", "--cflags", "--libs", f"gpulane = {VERSION}").split()
         self.must("cc", ROOT / "tests/system/user/user.c", *flags, f"-Wl,-rpath,{self.prefix}/lib")
         self.assertEqual(self.jobs_marked_by("./a.out"), 3)
+
+    def test_every_link_in_the_manual_leads_to_a_file(self):
+        targets = [
+            page.parent / target
+            for page in (self.prefix / "share/doc/gpulane").rglob("*.md")
+            for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        ]
+        self.assertGreater(len(targets), 20)
+        self.assertEqual([target for target in targets if not target.exists()], [])
 
     def complete(self, line):
         script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); "_$1" "$1" "${!#}"'
