@@ -112,12 +112,12 @@ bool StillAt(const UniqueFd& file, const fs::path& path) {
 }
 
 std::string ReadFileEnd(const UniqueFd& file) {
-  constexpr off_t kMostBytes = off_t{64} * 1024;
+  constexpr off_t kEndBytes = off_t{64} * 1024;
   struct stat info = {};
   if (!file || fstat(file.get(), &info) != 0) return "";
-  const auto buffer = std::make_unique_for_overwrite<char[]>(kMostBytes);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(kEndBytes);
   const ssize_t length =
-      pread(file.get(), buffer.get(), kMostBytes, std::max<off_t>(0, info.st_size - kMostBytes));
+      pread(file.get(), buffer.get(), kEndBytes, std::max<off_t>(0, info.st_size - kEndBytes));
   return {buffer.get(), static_cast<size_t>(std::max<ssize_t>(0, length))};
 }
 
