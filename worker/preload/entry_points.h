@@ -62,6 +62,7 @@
   STREAM(cuStreamGetCtx, GetStreamContext, 0)                 \
   STREAM(cuEventRecord, Enqueue, 1)                           \
   STREAM(cuEventRecordWithFlags, Enqueue, 1)                  \
+  STREAM(cuGLMapBufferObjectAsync_v2, Enqueue, 3)             \
   STREAM(cuGraphUpload, Enqueue, 1)                           \
   STREAM(cuGraphicsMapResources, Enqueue, 2)                  \
   STREAM(cuGraphicsUnmapResources, Enqueue, 2)                \
@@ -110,6 +111,7 @@
   STREAM(cuStreamIsCapturing, Describe, 0)                    \
   STREAM(cuStreamUpdateCaptureDependencies, Describe, 0)      \
   STREAM(cuStreamUpdateCaptureDependencies_v2, Describe, 0)   \
+  IMPLIED(cuGLMapBufferObject_v2, Enqueue)                    \
   IMPLIED(cuMemcpy, CopyInPieces)                             \
   IMPLIED(cuMemcpyHtoD_v2, CopyInPieces)                      \
   IMPLIED(cuMemcpyDtoD_v2, CopyInPieces)                      \
