@@ -175,8 +175,10 @@ TEST_F(ContainerTest, AStuckClientIsTerminatedByItsPidOutside) {
 
 TEST_F(ContainerTest, OneWithTheHostsProcIsToldWhatItLacks) {
   StartCoordinator("--device host");
-  EXPECT_THAT(Run(kUnshare + SiblingProgram("gpuworker").string() + " --class bulk").err,
-              HasSubstr("a /proc of its own"));
+  // LeakSanitizer cannot find the threads in that /proc either, and would call their memory lost.
+  const Output refused = Run(fmt::format("{} env LSAN_OPTIONS=detect_leaks=0 {} --class bulk",
+                                         kUnshare, SiblingProgram("gpuworker").string()));
+  EXPECT_THAT(refused.err, HasSubstr("a /proc of its own"));
 }
 
 }  // namespace
