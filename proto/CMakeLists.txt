@@ -1,9 +1,10 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-file(GLOB all_protos CONFIGURE_DEPENDS gpulane/v1/*.proto)
+set(root ${CMAKE_CURRENT_SOURCE_DIR})
+file(GLOB_RECURSE all_protos CONFIGURE_DEPENDS *.proto)
 
-# Adds the code for `root`/`name`.proto to `target`; kind is "pb" (messages) or "grpc.pb" (stubs).
-function(gpulane_generate target kind root name)
+# Adds the code for `name`.proto to `target`; kind is "pb" (messages) or "grpc.pb" (stubs).
+function(gpulane_generate target kind name)
   if(kind STREQUAL "pb")
     set(output --cpp_out=${generated})
   else()
@@ -20,7 +21,7 @@ target_include_directories(gpulane_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(gpulane_proto PUBLIC protobuf::libprotobuf)
 foreach(name worker report calibration status session events stored coordinator evaluation diagnosis
     trace)
-  gpulane_generate(gpulane_proto pb ${CMAKE_CURRENT_SOURCE_DIR} gpulane/v1/${name})
+  gpulane_generate(gpulane_proto pb gpulane/v1/${name})
 endforeach()
 
 add_library(gpulane_grpc STATIC)
@@ -28,11 +29,10 @@ target_link_libraries(gpulane_grpc PUBLIC gpulane_proto gRPC::grpc++)
 # Most of what is generated is never called, and optimising it would take long.
 target_compile_options(gpulane_grpc PRIVATE -O0)
 foreach(name session coordinator)
-  gpulane_generate(gpulane_grpc grpc.pb ${CMAKE_CURRENT_SOURCE_DIR} gpulane/v1/${name})
+  gpulane_generate(gpulane_grpc grpc.pb gpulane/v1/${name})
 endforeach()
 
 # Reflection can describe the health service only if its messages are linked into the server.
-find_path(GRPC_PROTO_ROOT grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 add_library(gpulane_health_proto OBJECT)
 target_link_libraries(gpulane_health_proto PUBLIC gpulane_proto)
-gpulane_generate(gpulane_health_proto pb ${GRPC_PROTO_ROOT} grpc/health/v1/health)
+gpulane_generate(gpulane_health_proto pb grpc/health/v1/health)

@@ -21,7 +21,7 @@ offer_help() {
 }
 
 build_packages=(
-  ca-certificates ccache cmake g++ grpc-proto libabsl-dev libcli11-dev libfmt-dev libgrpc++-dev
+  ca-certificates ccache cmake g++ libabsl-dev libcli11-dev libfmt-dev libgrpc++-dev
   libprotobuf-dev libre2-dev libspdlog-dev libsqlite3-dev libtomlplusplus-dev ninja-build
   pkg-config prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
@@ -56,7 +56,7 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq >&2 || say "Some package lists are out of date; going on."
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null ||
-    die "those packages could not be installed. Debian 12 and Ubuntu 24.04 have them all."
+    die "those packages could not be installed. Debian 12 and 13 have them all."
 }
 
 # Takes CMake options.

@@ -71,6 +71,9 @@ class ToolsTest(Machine):
         method = "gpulane.v1.Coordinator/GetReport"
         report = json.loads(self.must("grpcurl", "-plaintext", f"unix://{self.socket}", method))
         self.assertEqual(len(report["workers"]), 2)
+        method = "grpc.health.v1.Health/Check"
+        health = json.loads(self.must("grpcurl", "-plaintext", f"unix://{self.socket}", method))
+        self.assertEqual(health, {"status": "SERVING"})
         python = self.fresh_python("grpcio-tools")
         outputs = ("--python_out=.", "--grpc_python_out=.")
         protos = SHARE.glob("proto/gpulane/v1/*.proto")
