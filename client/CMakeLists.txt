@@ -8,7 +8,7 @@ gpulane_library(gpulane_client
     render/comparison.cc render/diagnosis.cc render/evaluation.cc render/events.cc render/pages.cc
     render/report.cc render/status.cc render/top.cc render/trace.cc result_file.cc
     scenario/metric.cc scenario/scenario.cc scenario/scenario_file.cc
-  LINKS gpulane_common gpulane_grpc gpulane_nvml PkgConfig::RE2)
+  LINKS gpulane_common gpulane_grpc gpulane_nvml re2::re2)
 
 gpulane_program(gpuctl
   SOURCES commands/calibrate.cc commands/changes.cc commands/doctor.cc commands/evaluate.cc
