@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdlib>
 
+__device__ void __nanosleep(unsigned ns);
 __device__ void __threadfence();
 __device__ void __threadfence_system();
 __device__ unsigned atomicInc(unsigned* address, unsigned limit);

@@ -27,8 +27,9 @@ if(GPULANE_HAS_CUDA)
   gpulane_embed_kernels(gpulane-calibrate gpulane_calibration_kernels calibrate/kernels.cu)
   gpulane_nested_program(gpulane-device-launch calibrate/device_launch.cu)
 
-  target_sources(gpulane_guest PRIVATE library/calls.cc library/contexts.cc library/event_clock.cc
-    library/guest.cc library/jobs.cc)
+  target_sources(gpulane_guest PRIVATE library/anchor.cc library/calls.cc library/contexts.cc
+    library/event_clock.cc library/guest.cc library/jobs.cc)
+  gpulane_embed_kernels(gpulane_guest gpulane_anchor_kernel library/anchor_kernel.cu)
 
   gpulane_guest_library(gpulane library/exports.map SOURCES library/exports.cc)
   set_target_properties(gpulane PROPERTIES SOVERSION 1)

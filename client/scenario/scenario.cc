@@ -22,8 +22,8 @@ constexpr std::array<std::string_view, 11> kNotForParticipants = {
     "address", "check", "class", "device", "duration", "experiment",
     "help",    "h",     "jobs",  "name",   "version"};
 // These are means of sharing, so what they cost counts against the policy.
-constexpr std::array<std::string_view, 8> kMeansOfSharing = {
-    "headroom", "reserve", "limit", "gate", "notice", "rank", "slice", "deadline"};
+constexpr std::array<std::string_view, 9> kMeansOfSharing = {
+    "headroom", "reserve", "limit", "gate", "notice", "rank", "slice", "deadline", "anchor"};
 
 const char* ClassOf(bool realtime) { return realtime ? "realtime" : "bulk"; }
 

@@ -22,7 +22,7 @@
 namespace gpulane::abi {
 
 inline constexpr uint32_t kCommandMagic = 0x4d435047;  // "GPCM"
-inline constexpr uint32_t kCommandVersion = 1;
+inline constexpr uint32_t kCommandVersion = 2;
 // Holds "TOKEN:PATH". A process that outlives its worker cannot join the next at the same path.
 inline constexpr const char* kChannelVariable = "GPULANE_CHANNEL";
 // Set if a process is to fail rather than use the GPU outside its grant.
@@ -102,6 +102,7 @@ struct CommandChannel {
   int64_t period_ns;  // If not 0, each burst announces the next for this much later.
   uint32_t pool_sms;  // 0 for no pool.
   uint32_t pool_step;
+  uint32_t anchor_sms;  // 0 for none.
   bool realtime;
   bool mps;
   bool notice;  // Whether announcements count.

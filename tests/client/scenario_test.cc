@@ -79,6 +79,7 @@ TEST(ScenarioTest, OnlyAChoiceThatChangesTheWorkReachesTheBaseline) {
   };
   EXPECT_EQ(described(Cast(scenario, choices)), "--reserve 2sm --period 1ms/--slice 4/");
   EXPECT_EQ(described(CastAlone(scenario, choices)), "--period 1ms//");
+  EXPECT_EQ(described(CastAlone(scenario, {{"anchor", "8"}})), "//");
 }
 
 // What the metric makes of these lines, a second apart.

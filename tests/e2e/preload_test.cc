@@ -71,6 +71,45 @@ TEST_P(RouteTest, RealtimeHoldsTheGateUntilItsWorkEndsThoughItNeverWaitsForIt) {
   EXPECT_GE(report.latency().max_us(), 1'500'000);
 }
 
+TEST_P(RouteTest, AnAnchorLastsAsLongAsEachGraphAndIsNotCounted) {
+  const Output output = Run("gpuworker --class realtime --name job --anchor 6 -- " + Scripted() +
+                            " open launch sync length=50 label=g graph sync label=h graph sync");
+  ASSERT_TRUE(output.exit.ok()) << output.err;
+  EXPECT_EQ(ReportOf("job").launches(), 5U);
+  EXPECT_THAT(Lines("graph"), ElementsAre("graph of 2", "graph of 2"));
+  std::string order;
+  for (const std::string& line : Trace())
+    order += line.starts_with("graph") ? "" : line.substr(0, 1);
+  EXPECT_EQ(order, "kgggahhha");
+  EXPECT_THAT(Lines("anchor"), Each("anchor 6 -5"));
+}
+
+TEST_F(PreloadTest, WithoutMpsOrTheFlagThereIsNoAnchor) {
+  EXPECT_TRUE(Run("gpuworker --class realtime -- scripted proc open graph sync").exit.ok());
+  ASSERT_TRUE(Run("gpuctl policy set isolated").exit.ok());
+  EXPECT_TRUE(
+      Run("gpuworker --class realtime --anchor 8 -- scripted proc open graph sync").exit.ok());
+  EXPECT_EQ(Lines("graph").size(), 2U);
+  EXPECT_THAT(Lines("anchor"), ElementsAre());
+}
+
+TEST_F(PreloadTest, AnAnchorOnEverySmIsLeftOutAndTheUserIsTold) {
+  const Output output =
+      Run("gpuworker --class realtime --limit 8sm --anchor 8 -- scripted proc open graph sync");
+  ASSERT_TRUE(output.exit.ok()) << output.err;
+  EXPECT_THAT(output.err, AllOf(HasSubstr("without --anchor"), HasSubstr("its 8 SMs")));
+  EXPECT_THAT(Lines("anchor"), ElementsAre());
+}
+
+TEST_F(PreloadTest, AnAnchorComesBackAfterAResetAndEndsBeforeItsProcess) {
+  const Output output =
+      Run("gpuworker --class realtime --anchor 4 -- scripted proc open length=50 graph reset open "
+          "graph "
+          "_exit=0");
+  ASSERT_TRUE(output.exit.ok()) << output.err;
+  EXPECT_EQ(Lines("anchor").size(), 2U);
+}
+
 TEST_F(PreloadTest, ACaptureOnAThreadsOwnStreamIsIntact) {
   const Output output =
       Run("gpuworker --class realtime --name job -- scripted proc open graph=per-thread");

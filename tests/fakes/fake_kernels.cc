@@ -10,6 +10,7 @@
 #include "common/abi/clock.h"
 #include "tests/fakes/fake_client.h"
 #include "worker/calibrate/kernels.h"
+#include "worker/library/anchor_kernel.h"
 #include "worker/workloads/arithmetic.h"
 #include "worker/workloads/cuda/kernels.h"
 
@@ -149,6 +150,15 @@ fakes::Step BindNote(const void* arguments, uint64_t, int priority) {
   };
 }
 
+// It has no watchdog, so that a test hangs unless the word is written.
+fakes::Step BindSleepUntil(const void* arguments, uint64_t threads, int priority) {
+  return [until = *static_cast<const cuda::SleepUntil*>(arguments), threads, priority] {
+    if (*until.word != until.ticket) return false;
+    fakes::Trace("anchor " + std::to_string(threads / 32) + " " + std::to_string(priority));
+    return true;
+  };
+}
+
 }  // namespace
 
 CUresult cuModuleLoadData(CUmodule* module, const void*) {
@@ -170,6 +180,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
                                Kernel<cuda::Nothing<1024>>(),
                                Kernel<cuda::Nothing<4000>>(),
                                Kernel<cuda::Spin>(),
+                               CUfunc_st{cuda::SleepUntil::kKernel, BindSleepUntil},
                                CUfunc_st{cuda::ServeFma::kKernel, BindServeFma},
                                CUfunc_st{cuda::ServeNothing::kKernel, BindServeNothing}};
   for (CUfunc_st& kernel : kernels) {

@@ -201,6 +201,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 // Its work goes on.
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
+// Streams do not remember theirs.
+CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return cuCtxGetCurrent(context); }
+
 CUresult cuStreamQuery(CUstream stream) {
   return With(stream, [](CUstream_st& resolved) {
     if (resolved.capture == nullptr) return ReadyIf([&] { return resolved.steps.empty(); });

@@ -1,6 +1,7 @@
 #include "worker/library/contexts.h"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "worker/library/confinement.h"
 #include "worker/runtime/cuda/device.h"
@@ -14,11 +15,27 @@ constexpr size_t kMostEvents = 2048;
 }  // namespace
 
 Context::Context(CUcontext handle, const Membership& membership) : handle_(handle) {
+  if (membership.channel().anchor_sms > 0 && membership.self().mps) MakeAnchor(membership);
   if (!membership.bulk()) return;
   gate_ = abi::Map<abi::Gate>(membership.gate_fd());
   if (!gate_) throw JobError("the program has closed the gate's descriptor");
   lane_ = &gate_->lanes.at(membership.channel().gate.slot);
   lane_page_.emplace(lane_);
+}
+
+// Made before the context's first work, because loading a kernel waits for those that are running.
+void Context::MakeAnchor(const Membership& membership) {
+  const abi::CommandChannel& channel = membership.channel();
+  try {
+    if (const uint32_t sms = membership.self().sms; channel.anchor_sms >= sms) {
+      throw JobError("it would leave none of its " + std::to_string(sms) +
+                     " SMs whole; lower it, or raise --limit");
+    }
+    anchor_.emplace(channel.anchor_sms, channel.stream_priority);
+  } catch (const JobError& error) {
+    std::fprintf(stderr, "gpulane: process %d goes on without --anchor: %s\n", getpid(),
+                 error.what());
+  }
 }
 
 CUresult Context::WaitAtGate(CUstream stream, int64_t length_ns) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/library/anchor.h"
 #include "worker/library/event_clock.h"
 #include "worker/library/membership.h"
 
@@ -38,6 +39,8 @@ class Context {
 
   CUcontext handle() const { return handle_; }
   EventClock& clock() { return clock_; }
+  // Null unless the worker has asked for one, and is under MPS.
+  Anchor* anchor() { return anchor_ ? &*anchor_ : nullptr; }
 
   // Bulk: makes the stream wait until the gate is open to work of this length.
   CUresult WaitAtGate(CUstream stream, int64_t length_ns = INT64_MAX) const;
@@ -47,8 +50,11 @@ class Context {
   void GiveBack(CUevent event);
 
  private:
+  void MakeAnchor(const Membership& membership);
+
   const CUcontext handle_;
   EventClock clock_;
+  std::optional<Anchor> anchor_;
   // An address can be registered only once, so each context has a mapping of its own.
   abi::Mapping<abi::Gate> gate_;
   const abi::Lane* lane_ = nullptr;

@@ -108,6 +108,10 @@ Traffic::Passage::~Passage() {
   --track_->calls;
 }
 
+Anchor* Traffic::Passage::anchor() const {
+  return track_ == nullptr || late_ ? nullptr : track_->context->anchor();
+}
+
 void Traffic::Synchronized(uint64_t mark, CUcontext context, CUstream stream) {
   const std::scoped_lock lock(mutex_);
   if (!bursts_.open()) return;

@@ -35,6 +35,9 @@ class Traffic : public Guest::Watcher {
     Passage& operator=(const Passage&) = delete;
     ~Passage();
 
+    // The context's, if it has one and work may be added to this.
+    Anchor* anchor() const;
+
    private:
     Traffic& traffic_;
     Track* track_ = nullptr;  // Null if the work goes into a graph, or cannot be followed.

@@ -69,7 +69,12 @@ int LaunchConfigured(Call& call) {
 
 int LaunchGraph(Call& call) {
   const OnStream on(call);
-  return Submit(call, on.stream(), {call.arguments[0]});
+  const Traffic::Passage passage(Hooks::Get().traffic, on.stream(), {call.arguments[0]});
+  GuardExits();
+  const int result = call.Forward();
+  if (Anchor* anchor = passage.anchor(); anchor != nullptr && result == CUDA_SUCCESS)
+    anchor->HoldUntilIdle(on.stream());
+  return result;
 }
 
 int Copy(Call& call) {
@@ -115,6 +120,10 @@ int EndCapture(Call& call) {
 
 int Enqueue(Call& call) {
   const OnStream on(call);
+  // This may be a wait that the program ends only after a launch, so the anchor is made before it.
+  Guest& guest = Hooks::Get().guest;
+  if (guest.membership.channel().anchor_sms > 0 && !Capturing(on.stream()))
+    guest.contexts.Current();
   return call.Forward();
 }
 

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kShortestPeriodNs = 10 * kMicrosecond;
 constexpr int64_t kLongestPeriodNs = 86400 * kSecond;
 constexpr int64_t kLongestGraceNs = 300 * kSecond;
+constexpr uint64_t kMostAnchorSms = 32;
 
 // The coordinator parses these too, but a slip should not need a coordinator to be found.
 template <typename Parser>
@@ -68,6 +69,8 @@ void AddProtectionFlags(const Flags& flags, WorkerOptions& options) {
               request.set_rank(rank);
               return absl::OkStatus();
             });
+  flags.AddParsed("--anchor", "N", "Speed up a command's graphs under MPS with N idle warps; try 8",
+                  options.anchor_sms, CountParser(0, kMostAnchorSms));
 }
 
 void AddArrivalFlags(const Flags& flags, WorkerOptions& options) {
@@ -161,6 +164,8 @@ absl::Status CompleteCommand(const Flags& flags, WorkerOptions& options) {
        "--host-memory", "--launch",   "--wait",    "--arrivals",   "--jitter", "--seed",
        "--jobs",        "--queue",    "--sched",   "--active",     "--quiet"},
       "a built-in workload, not a command"));
+  RETURN_IF_ERROR(
+      RefuseUnless(!options.no_preload, flags, {"--anchor"}, "a command without --no-preload"));
   const int64_t period_ns = options.job.schedule.period_ns;
   if (flags.Given("--period") && (period_ns < kShortestPeriodNs || period_ns > kLongestPeriodNs)) {
     return Invalid("--period must be from 10us (100kHz) to 24h");
@@ -211,14 +216,14 @@ absl::Status CompleteWorkerOptions(const Flags& flags, WorkerOptions& options) {
   options.join.set_grace_ms(options.grace_ns / kMillisecond);
   options.join.set_workload(kWorkloadNames.at(static_cast<size_t>(workload.kind)));
 
-  RETURN_IF_ERROR(RefuseUnless(
-      realtime, flags,
-      {"--reserve", "--period", "--arrivals", "--jitter", "--seed", "--deadline", "--gate",
-       "--notice", "--rank", "--copy-in", "--copy-out", "--wait", "--active", "--quiet"},
-      "--class realtime"));
+  RETURN_IF_ERROR(RefuseUnless(realtime, flags,
+                               {"--reserve", "--period", "--arrivals", "--jitter", "--seed",
+                                "--deadline", "--gate", "--notice", "--rank", "--copy-in",
+                                "--copy-out", "--wait", "--active", "--quiet", "--anchor"},
+                               "--class realtime"));
   if (!options.command.empty()) return CompleteCommand(flags, options);
-  RETURN_IF_ERROR(
-      RefuseUnless(false, flags, {"--no-preload", "--restart"}, "a command, given after --"));
+  RETURN_IF_ERROR(RefuseUnless(false, flags, {"--no-preload", "--restart", "--anchor"},
+                               "a command, given after --"));
   if (!flags.Given("--warmup")) options.job.schedule.warmup_ns = 500 * kMillisecond;
   RETURN_IF_ERROR(CompleteWorkload(flags, options));
   if (realtime) return CompleteRealtime(flags, options);

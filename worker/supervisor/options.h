@@ -24,6 +24,7 @@ struct WorkerOptions {
   // The user's own, with its arguments; empty for a built-in workload.
   std::vector<std::string> command;
   bool no_preload = false;
+  uint32_t anchor_sms = 0;
   bool restart = false;
 
   bool realtime() const { return join.class_() == v1::REALTIME; }

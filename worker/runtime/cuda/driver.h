@@ -52,6 +52,7 @@ namespace gpulane::cuda {
   X(cuStreamCreateWithPriority)     \
   X(cuStreamDestroy)                \
   X(cuStreamEndCapture)             \
+  X(cuStreamGetCtx)                 \
   X(cuStreamIsCapturing)            \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \

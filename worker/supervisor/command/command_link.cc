@@ -45,6 +45,7 @@ absl::StatusOr<std::unique_ptr<CommandLink>> CommandLink::Create(const WorkerOpt
   channel.period_ns = options.job.schedule.period_ns;
   channel.pool_sms = grant.pool() ? grant.sms() : 0;
   channel.pool_step = grant.pool_step();
+  channel.anchor_sms = options.anchor_sms;
   channel.realtime = options.realtime();
   channel.mps = grant.mps();
   channel.notice = options.notice != WorkerOptions::Switch::kOff;
