@@ -28,10 +28,8 @@ __device__ int __syncthreads_or(int predicate);
 enum cudaError_t { cudaSuccess, cudaErrorNotReady, cudaErrorLaunchFailure };
 enum RuntimeConstant {
   cudaDevAttrMultiProcessorCount,
-  cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaHostAllocMapped,
   cudaMemcpyDefault,
-  cudaStreamCaptureModeRelaxed,
   cudaStreamCaptureModeThreadLocal
 };
 using cudaStream_t = struct CUstream_st*;
@@ -46,7 +44,6 @@ const char* cudaGetErrorString(cudaError_t error);
 RUNTIME(cudaDeviceGetAttribute);
 RUNTIME(cudaFree);
 RUNTIME(cudaFreeHost);
-RUNTIME(cudaFuncSetAttribute);
 RUNTIME(cudaGetDevice);
 RUNTIME(cudaGetLastError);
 RUNTIME(cudaGraphDestroy);

@@ -30,10 +30,15 @@ def captured(step: Step) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def resnet(keep: list[object]) -> Step:
+def resnet(keep: list[object], folded: bool = False) -> Step:
+    """Folding moves each batch normalisation into the convolution before it."""
     import torchvision
 
     model = torchvision.models.resnet50().half().eval().to(memory_format=torch.channels_last)
+    if folded:
+        from torch.fx.experimental.optimization import fuse
+
+        model = fuse(model).to(memory_format=torch.channels_last)
     image = torch.randn(1, 3, 224, 224).half().contiguous(memory_format=torch.channels_last)
     keep += [model, image]
     return lambda: model(image)
@@ -104,14 +109,15 @@ def decode(graph: torch.cuda.CUDAGraph, jobs: int, pause_us: float = 0) -> Itera
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["resnet", "decoder"])
+    parser.add_argument("model", choices=["resnet", "folded-resnet", "decoder"])
     parser.add_argument("--forever", action="store_true")
     arguments = parser.parse_args()
-    build = resnet if arguments.model == "resnet" else decoder
-    serve: Any = infer if arguments.model == "resnet" else decode
+    decoding = arguments.model == "decoder"
+    serve: Any = decode if decoding else infer
     keep: list[object] = []  # A graph does not own the tensors that it reads.
     with torch.no_grad(), torch.device("cuda"):
-        graph = captured(build(keep))
+        step = decoder(keep) if decoding else resnet(keep, arguments.model == "folded-resnet")
+        graph = captured(step)
     for _ in range(20):
         graph.replay()
         torch.cuda.synchronize()

@@ -10,11 +10,11 @@ gpulane_runtime_source(plain_kernels plain_kernels.cu)
 gpulane_program(gpu_plain_program SOURCES plain_program.cc LINKS plain_kernels)
 gpulane_program(gpu_per_thread_program SOURCES plain_program.cc LINKS plain_kernels)
 target_compile_definitions(gpu_per_thread_program PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
-gpulane_program(gpu_placement_benchmark)
-gpulane_runtime_source(gpu_placement_benchmark placement_benchmark.cu)
+gpulane_program(gpu_one_block_benchmark)
+gpulane_runtime_source(gpu_one_block_benchmark one_block_benchmark.cu)
 
 add_custom_target(gpu_checks DEPENDS programs resident_loop control_loop gpu_node_test gpu_overhead_benchmark
-  gpu_per_thread_program gpu_placement_benchmark gpu_plain_program gpu_timing_test)
+  gpu_per_thread_program gpu_one_block_benchmark gpu_plain_program gpu_timing_test)
 
 if(TARGET CUDA::cupti)
   add_library(count_launches MODULE count_launches.cc)

@@ -14,26 +14,17 @@ import time
 from node import LOADS, Process, ask, coordinator, named, worker
 
 SMALL = "--class realtime --period 500us --arrivals jittered --format json"
+ANNOUNCING = ("resnet", {"announce": True})
+NO_HEADROOM = ["--headroom", "0"]
 # The realtime program, what it is asked for, its gpuworker's options, bulk, and the coordinator's.
 ROWS = {
-    "alone": ("resnet", {}, "", None, []),
     "alone-isolated": ("resnet", {}, "", None, ["--policy", "isolated"]),
     "resnet-transformer": ("resnet", {}, "", "transformer", []),
     "resnet-resnet": ("resnet", {}, "", "resnet", []),
-    "announced-transformer": (
-        "resnet",
-        {"announce": True},
-        "--notice on",
-        "transformer",
-        ["--headroom", "0"],
-    ),
-    "announced-resnet": (
-        "resnet",
-        {"announce": True},
-        "--notice on",
-        "resnet",
-        ["--headroom", "0"],
-    ),
+    "announced-transformer": (*ANNOUNCING, "--notice on", "transformer", NO_HEADROOM),
+    "announced-resnet": (*ANNOUNCING, "--notice on", "resnet", NO_HEADROOM),
+    "anchored-transformer": (*ANNOUNCING, "--notice on --anchor 8", "transformer", NO_HEADROOM),
+    "anchored-resnet": (*ANNOUNCING, "--notice on --anchor 8", "resnet", NO_HEADROOM),
     "small-transformer": ("small", {}, "", "transformer", []),
     "decode-50": ("decoder", {"busy": 0.5}, "", "transformer", []),
     "decode-95": ("decoder", {"busy": 0.95}, "--reserve 64sm", "transformer", []),
@@ -158,7 +149,7 @@ def show(name, alone, shared, rest):
 
 
 def show_against_the_better_baseline(rows, jobs):
-    """ResNet alone drifts by a tenth or more, and a slow baseline would flatter every ratio."""
+    """ResNet alone has two speeds, a tenth apart, so a change between them must not go unseen."""
     _, later = serving_alone.__wrapped__("resnet", jobs)[None]
     print(
         f"\nResNet alone again: p50 {later[0]:.1f} us, p99 {later[1]:.1f} us. With the lower p99:"
@@ -182,17 +173,8 @@ def launch_cost():
                 print(f"{program:22} {way:22} {costs} of {each}", flush=True)
 
 
-def placement():
-    for policy in ("timeslice", "mps"):
-        with (
-            coordinator("--policy", policy),
-            worker("graph", "--class realtime --no-preload", ["gpu_placement_benchmark"]) as graph,
-        ):
-            print(*(f"{policy:9} {line}" for line in graph.finish()), sep="\n", flush=True)
-
-
 def main():
-    rows = {"launch": launch_cost, "placement": placement, **ROWS}
+    rows = {"launch": launch_cost, **ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=["*"], help=f"of {', '.join(rows)}")
     parser.add_argument("--jobs", type=int, default=2000)

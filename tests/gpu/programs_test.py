@@ -15,6 +15,12 @@ EXAMPLES = PROGRAMS.parent.parent.parent / "examples"
 FRAMEWORKS = ["eager", "graphs", "compiled", "dataloader", "jax", "cupy", "triton"]
 COMMANDS = {name: [sys.executable, PROGRAMS / "frameworks.py", name] for name in FRAMEWORKS}
 COMMANDS |= {name: [f"gpu_{name}_program"] for name in ["plain", "per_thread"]}
+WITH_GRAPHS = ["graphs", "plain", "per_thread"]
+KINDS = {
+    "bulk": "--class bulk",
+    "realtime": "--class realtime --reserve 2sm",
+    "anchored": "--class realtime --reserve 2sm --anchor 8",
+}
 MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "OMP_NUM_THREADS": "1"}
 # A holder, so that bulk waits at the gate and has its copies cut.
 HOLDER = "--class realtime --gate on --period 20ms"
@@ -33,11 +39,13 @@ class ProgramsTest(unittest.TestCase):
         bare = {name: self.keep(Process(command, **MODEST)) for name, command in COMMANDS.items()}
         runs = {}
         for name, command in COMMANDS.items():
-            for kind, options in {"bulk": "", "realtime": " --reserve 2sm"}.items():
+            for kind, options in KINDS.items():
+                if kind == "anchored" and name not in WITH_GRAPHS:
+                    continue
                 runs[kind, name] = self.keep(
                     worker(
                         f"{kind}-{name}",
-                        f"--class {kind}{options}",
+                        options,
                         command,
                         CUDA_INJECTION64_PATH=str(LIB / "libcount_launches.so"),
                         LAUNCH_COUNT_FILE=str(counts / f"{kind}-{name}"),
@@ -56,7 +64,8 @@ class ProgramsTest(unittest.TestCase):
                     self.assertTrue(
                         math.isclose(one, other, rel_tol=0 if exact else 2e-3), (found, expected)
                     )
-                self.assertEqual(seen, counted)
+                # CUPTI also counts the anchor that goes with each graph.
+                (self.assertLess if kind == "anchored" else self.assertEqual)(seen, counted)
                 self.assertNotIn("'s process", process.log())
                 if kind == "bulk" and "sms" in found:
                     self.assertIn(f"pool of {found['sms']} SMs", process.log())
