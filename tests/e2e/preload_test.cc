@@ -104,8 +104,7 @@ TEST_F(PreloadTest, AnAnchorOnEverySmIsLeftOutAndTheUserIsTold) {
 TEST_F(PreloadTest, AnAnchorComesBackAfterAResetAndEndsBeforeItsProcess) {
   const Output output =
       Run("gpuworker --class realtime --anchor 4 -- scripted proc open length=50 graph reset open "
-          "graph "
-          "_exit=0");
+          "graph _exit=0");
   ASSERT_TRUE(output.exit.ok()) << output.err;
   EXPECT_EQ(Lines("anchor").size(), 2U);
 }

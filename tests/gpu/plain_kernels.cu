@@ -1,5 +1,4 @@
 #include "tests/gpu/plain_kernels.h"
-#include "tests/gpu/runtime_helpers.h"
 #include "worker/runtime/cuda/stamps.h"
 
 namespace gpulane::testing {
@@ -19,7 +18,9 @@ __global__ void Append(PlainArguments arguments) {
 }
 
 __global__ void MarkSm(PlainArguments arguments) {
-  arguments.words[Sm()] = 1;
+  uint32_t sm = 0;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+  arguments.words[sm] = 1;
   Spin(arguments.spin_ns);
 }
 

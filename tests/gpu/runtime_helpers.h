@@ -16,13 +16,4 @@ inline void Check(cudaError_t result, int line = __builtin_LINE()) {
   std::exit(1);
 }
 
-#ifdef __CUDACC__
-// The number of the SM that this thread is on.
-inline __device__ unsigned Sm() {
-  unsigned sm = 0;
-  asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-  return sm;
-}
-#endif
-
 }  // namespace gpulane::testing
