@@ -49,7 +49,7 @@ if(GPULANE_HAS_CUDA)
   endforeach()
 endif()
 
-gpulane_program(gpulane-job SOURCES job/job_main.cc LINKS gpulane_workloads)
+gpulane_program(gpulane-job SOURCES job/job_main.cc job/stand_in.cc LINKS gpulane_workloads)
 gpulane_program(gpulane-probe SOURCES job/probe_main.cc LINKS gpulane_runtime)
 
 gpulane_library(gpulane_supervisor

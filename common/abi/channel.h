@@ -16,9 +16,12 @@
 namespace gpulane::abi {
 
 inline constexpr uint32_t kChannelMagic = 0x4e4c5047;  // "GPLN"
-inline constexpr uint32_t kChannelVersion = 1;
+inline constexpr uint32_t kChannelVersion = 2;
 // The descriptor under which a job process inherits the channel.
 inline constexpr int kChannelFd = 3;
+
+// A supervisor beats every 10 ms. One that is silent for longer has been killed or suspended.
+inline constexpr int64_t kHeartbeatPatienceNs = 1'000'000'000;
 
 inline constexpr uint32_t kMostStreams = 16;
 // The largest transfer that a realtime worker makes with a kernel, on a GPU with no calibration.
@@ -181,12 +184,14 @@ struct Channel {
   uint32_t version;
   int32_t supervisor_pid;
   GateTicket gate;
+  double bulk_minimum_share;
 
   // From the supervisor. It writes `settings` only while `applied_generation` equals `generation`
   // or no job process exists, and then raises `generation` (release), so no reader sees a mix.
   alignas(64) std::atomic<Command> command;
   std::atomic<uint64_t> generation;
   Settings settings;
+  alignas(64) std::atomic<int64_t> heartbeat_ns;
 
   // From the job process. `applied_generation` (release) publishes `sms` and `mps`; `phase`
   // (release) publishes `error`.

@@ -117,6 +117,16 @@ TEST_F(HostGateTest, AnOverloadedHolderCannotStarveBulk) {
   EXPECT_TRUE(MakesProgress("train"));
 }
 
+TEST_F(HostGateTest, BulkKeepsItsMinimumShareWhileItsSupervisorIsStopped) {
+  Begin("--gate-lease 50ms --bulk-min-share 30%");
+  bulk_->Signal(SIGSTOP);
+  const auto forced = [&] { return (file_.gate->lanes[0].word() & abi::kForcedOpen) != 0; };
+  for (const bool open : {true, false, true, false})
+    ASSERT_TRUE(Eventually([&] { return forced() == open; }));
+  bulk_->Signal(SIGCONT);
+  EXPECT_TRUE(MakesProgress("train"));
+}
+
 TEST_F(HostGateTest, BulkDrainsAndExitsThroughAGateThatNeverOpens) {
   Begin("--gate-lease 500ms --bulk-min-share 0");
   const Output output = bulk_->Stop();

@@ -13,6 +13,7 @@
 #include "common/abi/clock.h"
 #include "common/abi/mapping.h"
 #include "worker/job/job_spec.h"
+#include "worker/job/stand_in.h"
 #include "worker/runtime/job_error.h"
 #include "worker/runtime/job_loop.h"
 #include "worker/workloads/host_workloads.h"
@@ -130,6 +131,8 @@ int Main() {
   DrainOnSignals(*channel, LaneOf(*channel, *gate, spec));
   abi::Phase end = abi::Phase::kFailed;
   try {
+    const std::jthread stand_in =
+        spec.realtime() ? std::jthread() : StandInForSupervisor(*channel, *gate);
     end = spec.gpu_uuid[0] == '\0' ? RunOnHost(*channel, *gate, spec)
                                    : RunOnGpu(*channel, *gate, spec);
   } catch (const std::bad_alloc&) {

@@ -10,9 +10,6 @@
 namespace gpulane {
 namespace {
 
-// gpuworker beats every 10 ms.
-constexpr int64_t kHeartbeatPatienceNs = kSecond;
-
 template <typename T>
 abi::Mapping<T> Private() {
   void* address =
@@ -79,8 +76,8 @@ bool Membership::Claim(uint32_t number) {
 }
 
 bool Membership::untended(int64_t now_ns) const {
-  return joined() &&
-         now_ns - channel_->heartbeat_ns.load(std::memory_order_relaxed) > kHeartbeatPatienceNs;
+  return joined() && now_ns - channel_->heartbeat_ns.load(std::memory_order_relaxed) >
+                         abi::kHeartbeatPatienceNs;
 }
 
 std::string Membership::Unprotected() const {

@@ -16,9 +16,10 @@ absl::StatusOr<std::unique_ptr<GateKeeper>> GateKeeper::Open(const v1::GateTicke
 GateKeeper::GateKeeper(GateFile file, const v1::GateTicket& ticket, bool realtime, int64_t grace_ns)
     : file_(std::move(file)),
       place_{*file_.gate, {ticket.slot(), ticket.generation(), ticket.lease_ns()}},
+      bulk_minimum_share_(ticket.bulk_minimum_share()),
       realtime_(realtime) {
   if (realtime) return;
-  const LaneWatchdog watchdog(place_, ticket.bulk_minimum_share(), grace_ns, NowNs());
+  const LaneWatchdog watchdog(place_, bulk_minimum_share_, grace_ns, NowNs());
   watchdog_ =
       std::jthread([this, watchdog](const std::stop_token& stop) { Watch(stop, watchdog); });
 }

@@ -25,6 +25,7 @@ class GateKeeper {
   int fd() const { return file_.file.get(); }
   const GatePlace& place() const { return place_; }
   const abi::GateTicket& ticket() const { return place_.ticket; }
+  double bulk_minimum_share() const { return bulk_minimum_share_; }
 
   void SetDraining(bool draining) { draining_ = draining; }
   // A job process has ended, and may have died holding the gate.
@@ -38,6 +39,7 @@ class GateKeeper {
 
   const GateFile file_;
   const GatePlace place_;
+  const double bulk_minimum_share_;
   const bool realtime_;
   std::atomic<bool> draining_ = false;
   std::atomic<uint64_t> gated_ns_ = 0;

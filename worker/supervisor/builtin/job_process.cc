@@ -29,6 +29,7 @@ absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec, GateKeeper& g
   channel->version = abi::kChannelVersion;
   channel->supervisor_pid = getpid();
   channel->gate = gate.ticket();
+  channel->bulk_minimum_share = gate.bulk_minimum_share();
   return JobProcess(spec, gate, std::move(file), std::move(channel));
 }
 
@@ -37,6 +38,7 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
   RETURN_IF_ERROR(ApplyHostGrant(orders.grant(), spec));
   channel_->command = abi::Command::kWait;
   channel_->phase = abi::Phase::kStarting;
+  channel_->heartbeat_ns = NowNs();
   channel_->applied_generation = 0;
   channel_->jobs_submitted = channel_->jobs_ended = 0;
   gate_->TakeFigures();  // Of the time without a process.
@@ -123,6 +125,7 @@ uint64_t JobProcess::TakeCpuNs() {
 }
 
 std::optional<JobProcess::End> JobProcess::Collect(RecordFolder& folder) {
+  channel_->heartbeat_ns = NowNs();
   // Ask first: a process that has ended has written all its records.
   const std::optional<ExitStatus> exit = child_->Wait(0);
   const int64_t now_ns = NowNs();
