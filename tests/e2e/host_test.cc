@@ -64,6 +64,17 @@ TEST_F(HostTest, EveryWorkloadRunsAndPassesItsCheck) {
   }
 }
 
+#ifndef __SANITIZE_ADDRESS__  // ASan's shadow memory would exceed any limit.
+TEST_F(HostTest, AMemoryLimitCountsTheWorkloadWhateverTheSizeOfAStack) {
+  const std::string membw = fmt::format(
+      "/usr/bin/prlimit --stack={}: {} --class bulk --workload membw --bytes 16M "
+      "--jobs 1 --warmup 0s",
+      64 << 20, SiblingProgram("gpuworker").string());
+  EXPECT_THAT(Run(membw + " --memory 24M").err, HasSubstr("raise --memory"));
+  EXPECT_TRUE(Run(membw + " --memory 48M").exit.ok());
+}
+#endif
+
 TEST_F(HostTest, AnOverloadedQueueDropsJobsAndCountsThemAsMisses) {
   const v1::WorkerReport report =
       Summary(Run("gpuworker --class realtime --workload fma --period 20us --queue 4 --jobs 2000 "

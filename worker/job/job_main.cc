@@ -1,5 +1,6 @@
 // gpulane-job: runs a built-in workload for the gpuworker that started it.
 
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <cstdio>
 #include <new>
 #include <string_view>
+#include <system_error>
 
 #include "common/abi/channel.h"
 #include "common/abi/clock.h"
@@ -49,11 +51,18 @@ abi::Lane* LaneOf(const abi::Channel& channel, abi::Gate& gate, const JobSpec& s
   return spec.realtime() ? nullptr : &gate.lanes.at(channel.gate.slot);
 }
 
+// Before any thread starts. Their stacks count too, and would each be as large as `ulimit -s`.
+void LimitHostMemory(uint64_t bytes) {
+  pthread_attr_t threads;
+  pthread_attr_init(&threads);
+  pthread_attr_setstacksize(&threads, 256 << 10);
+  pthread_setattr_default_np(&threads);
+  pthread_attr_destroy(&threads);
+  const rlimit limit{bytes, bytes};
+  setrlimit(RLIMIT_DATA, &limit);
+}
+
 abi::Phase RunOnHost(abi::Channel& channel, abi::Gate& gate, const JobSpec& spec) {
-  if (spec.host_memory_bytes > 0) {
-    const rlimit limit{spec.host_memory_bytes, spec.host_memory_bytes};
-    setrlimit(RLIMIT_DATA, &limit);
-  }
   host::HostExecutor executor(
       host::MakeWorkload(WithHostDefaults(spec.workload)),
       spec.realtime() ? std::nullopt : std::optional(GatePlace{gate, channel.gate}));
@@ -129,6 +138,7 @@ int Main() {
   }
   const JobSpec& spec = specs[0];
   DrainOnSignals(*channel, LaneOf(*channel, *gate, spec));
+  if (spec.host_memory_bytes > 0) LimitHostMemory(spec.host_memory_bytes);
   abi::Phase end = abi::Phase::kFailed;
   try {
     const std::jthread stand_in =
@@ -137,6 +147,11 @@ int Main() {
                                    : RunOnGpu(*channel, *gate, spec);
   } catch (const std::bad_alloc&) {
     end = Fail(*channel, "memory is short; raise --memory, or shrink the workload");
+  } catch (const std::system_error& error) {
+    const bool no_thread = error.code() == std::errc::resource_unavailable_try_again;
+    end = Fail(*channel, no_thread
+                             ? "it cannot start a thread; raise --memory, or the limit on processes"
+                             : error.what());
   } catch (const DeviceLost& error) {
     end = Fail(*channel, error.what(), abi::Phase::kLost);
   } catch (const std::exception& error) {
