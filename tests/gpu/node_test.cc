@@ -1,5 +1,6 @@
 // The real programs on a real GPU with real MPS. Needs an idle GPU.
 
+#include "common/gpu/gate_file.h"
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {
@@ -108,6 +109,27 @@ TEST_F(NodeTest, AClosedGateStopsEveryBulkStreamYetBulkCanDrain) {
   ASSERT_TRUE(MakesProgress("camera"));
   EXPECT_EQ(ReportOf("train").jobs(), jobs);
   EXPECT_TRUE(bulk.Stop().exit.ok()) << bulk.Log();
+}
+
+TEST_F(NodeTest, BulkGetsThroughAHeldGateWhileItsSupervisorIsStopped) {
+  StartCoordinator("--device 0 --gate-lease 50ms --bulk-min-share 30%");
+  Program& bulk = StartWorker("train", "--class bulk --workload fma");
+  const pid_t job = StatusOf("train").job_pid();
+  const GateFile file =
+      GateFile::Open(fmt::format("/proc/{}/fd/{}", job, abi::kGateFd), /*create=*/false).value();
+  StartWorker("camera", "--class realtime --gate on --iterations 1000000 --period 100us");
+  bulk.Signal(SIGSTOP);
+  const auto forced = [&] { return (file.gate->lanes[0].word() & abi::kForcedOpen) != 0; };
+  for (int window = 0; window < 3; ++window) {
+    ASSERT_TRUE(Eventually([&] { return !forced(); }));
+    ASSERT_TRUE(Eventually(forced));
+    // The job process writes this whenever a job ends.
+    file.gate->facts[0].span_ns = 0;
+    ASSERT_TRUE(Eventually([&] { return file.gate->facts[0].span_ns > 0; }));
+  }
+  bulk.Signal(SIGCONT);
+  EXPECT_TRUE(MakesProgress("train"));
+  EXPECT_EQ(StatusOf("train").job_pid(), job);
 }
 
 TEST_F(NodeTest, AMemoryLimitIsEnforced) {
