@@ -3,7 +3,8 @@ gpulane_program(gpu_timing_test SOURCES timing_test.cc LINKS gpulane_runtime GTe
 gpulane_embed_kernels(gpu_timing_test gpulane_test_kernels known_times.cu)
 gpulane_program(gpu_overhead_benchmark SOURCES overhead_benchmark.cc LINKS gpulane_workloads)
 
-gpulane_program(gpu_node_test SOURCES node_test.cc LINKS gpulane_sandbox GTest::gmock_main)
+gpulane_program(gpu_node_test SOURCES node_test.cc users_test.cc
+  LINKS gpulane_sandbox GTest::gmock_main)
 
 gpulane_library(plain_kernels)
 gpulane_runtime_source(plain_kernels plain_kernels.cu)
