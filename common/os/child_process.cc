@@ -47,8 +47,9 @@ int Spawn(const Launch& launch, pid_t& pid) {
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   const ExecLists lists(launch);
-  const int error = posix_spawn(&pid, lists.arguments[0], &actions, &attributes,
-                                lists.arguments.data(), lists.variables.data());
+  const char* program = launch.program.empty() ? lists.arguments[0] : launch.program.c_str();
+  const int error = posix_spawn(&pid, program, &actions, &attributes, lists.arguments.data(),
+                                lists.variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;

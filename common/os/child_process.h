@@ -18,6 +18,7 @@ struct Launch {
   // stream not named here is /dev/null.
   std::map<int, int> descriptors;
   std::string directory;  // Empty for ours.
+  std::string program;    // What to run, if not the first argument.
 };
 
 // A launch's arguments and environment, as exec takes them.

@@ -147,6 +147,22 @@ TEST_F(HostTest, APolicyChangeReachesRunningWorkersAndTheirReportsCarryOn) {
   EXPECT_EQ(Ask<v1::Policies>("policy").policy(), "mps");
 }
 
+TEST_F(HostTest, AfterAnUpgradeAWorkerRestartsItsJobFromTheProgramThatItBeganWith) {
+  const std::filesystem::path bin = directory_ / "bin";
+  std::filesystem::create_directory(bin);
+  for (const char* name : {"gpuworker", "gpulane-job"})
+    std::filesystem::copy_file(SiblingProgram(name), bin / name);
+  Start((bin / "gpuworker").string() + " --class bulk --name train");
+  const pid_t job = Settled(1).workers(0).job_pid();
+  std::filesystem::remove(bin / "gpulane-job");
+  std::filesystem::copy_file("/bin/false", bin / "gpulane-job");
+  EXPECT_TRUE(Run("gpuctl policy set timeslice").exit.ok());
+  ASSERT_TRUE(Eventually([&] { return !Exists(job); }));
+  ASSERT_EQ(Settled(1).workers_size(), 1);
+  EXPECT_EQ(DescribeProcess(StatusOf("train").job_pid()).value_or(ProcessInfo()).command,
+            "gpulane-job");
+}
+
 TEST_F(HostTest, CpusPinsTheJob) {
   const int cpu = sched_getcpu();
   StartWorker("camera", "--class realtime --cpus " + std::to_string(cpu));

@@ -127,6 +127,7 @@ abi::Phase Fail(abi::Channel& channel, std::string_view cause,
 }
 
 int Main() {
+  prctl(PR_SET_NAME, kJobProgram);  // It is started through a descriptor, and named after that.
   const abi::Mapping<abi::Channel> channel = abi::Map<abi::Channel>(abi::kChannelFd);
   const abi::Mapping<abi::Gate> gate = abi::Map<abi::Gate>(abi::kGateFd);
   std::array<JobSpec, 2> specs;  // Room for more than one, so that a longer spec is noticed.

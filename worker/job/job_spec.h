@@ -11,6 +11,8 @@
 
 namespace gpulane {
 
+inline constexpr const char* kJobProgram = "gpulane-job";
+
 // What gpuworker writes to gpulane-job's standard input. The two come from one build.
 struct JobSpec {
   WorkloadSpec workload;

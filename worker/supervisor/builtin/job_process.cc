@@ -1,5 +1,7 @@
 #include "worker/supervisor/builtin/job_process.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstring>
@@ -13,6 +15,8 @@
 namespace gpulane {
 namespace {
 
+constexpr int kProgramFd = abi::kGateFd + 1;
+
 Environment VariablesOf(const v1::Orders& orders) {
   return {orders.environment().begin(), orders.environment().end()};
 }
@@ -20,6 +24,9 @@ Environment VariablesOf(const v1::Orders& orders) {
 }  // namespace
 
 absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec, GateKeeper& gate) {
+  const std::string path = SiblingProgram(kJobProgram);
+  UniqueFd program(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!program) return Failed("cannot open {}: {}; install gpulane again", path, ErrnoText());
   UniqueFd file = MemoryFile();
   abi::Mapping<abi::Channel> channel;
   if (ftruncate(file.get(), sizeof(abi::Channel)) == 0)
@@ -30,7 +37,7 @@ absl::StatusOr<JobProcess> JobProcess::Create(const JobSpec& spec, GateKeeper& g
   channel->supervisor_pid = getpid();
   channel->gate = gate.ticket();
   channel->bulk_minimum_share = gate.bulk_minimum_share();
-  return JobProcess(spec, gate, std::move(file), std::move(channel));
+  return JobProcess(spec, gate, std::move(program), std::move(file), std::move(channel));
 }
 
 absl::Status JobProcess::Start(const v1::Orders& orders) {
@@ -45,12 +52,15 @@ absl::Status JobProcess::Start(const v1::Orders& orders) {
   WriteSettings(orders);
 
   const UniqueFd input = MemoryFile({reinterpret_cast<const char*>(&spec), sizeof spec});
-  ASSIGN_OR_RETURN(child_, ChildProcess::Start({.arguments = {SiblingProgram("gpulane-job")},
-                                                .environment = CudaEnvironment(VariablesOf(orders)),
-                                                .descriptors = {{STDIN_FILENO, input.get()},
-                                                                {STDERR_FILENO, STDERR_FILENO},
-                                                                {abi::kChannelFd, file_.get()},
-                                                                {abi::kGateFd, gate_->fd()}}}));
+  ASSIGN_OR_RETURN(child_,
+                   ChildProcess::Start({.arguments = {SiblingProgram(kJobProgram)},
+                                        .environment = CudaEnvironment(VariablesOf(orders)),
+                                        .descriptors = {{STDIN_FILENO, input.get()},
+                                                        {STDERR_FILENO, STDERR_FILENO},
+                                                        {abi::kChannelFd, file_.get()},
+                                                        {abi::kGateFd, gate_->fd()},
+                                                        {kProgramFd, program_.get()}},
+                                        .program = fmt::format("/proc/self/fd/{}", kProgramFd)}));
   identity_ = DescribeProcess(process().pid()).value_or(ProcessInfo()).identity;
   started_under_ = orders;
   progressed_ns_ = NowNs();

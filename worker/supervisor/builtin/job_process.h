@@ -53,9 +53,13 @@ class JobProcess {
   std::optional<End> Collect(RecordFolder& folder);
 
  private:
-  JobProcess(const JobSpec& spec, GateKeeper& gate, UniqueFd file,
+  JobProcess(const JobSpec& spec, GateKeeper& gate, UniqueFd program, UniqueFd file,
              abi::Mapping<abi::Channel> channel)
-      : spec_(spec), gate_(&gate), file_(std::move(file)), channel_(std::move(channel)) {}
+      : spec_(spec),
+        gate_(&gate),
+        program_(std::move(program)),
+        file_(std::move(file)),
+        channel_(std::move(channel)) {}
 
   void WriteSettings(const v1::Orders& orders);
   // Since the last call.
@@ -63,6 +67,8 @@ class JobProcess {
 
   JobSpec spec_;
   GateKeeper* gate_;
+  // Held open, since an upgrade puts a program at its path that this process may not match.
+  UniqueFd program_;
   UniqueFd file_;
   abi::Mapping<abi::Channel> channel_;
   std::optional<ChildProcess> child_;
