@@ -46,6 +46,7 @@ void AskOrphanToStop(const Registry::Handle& worker) {
     const std::optional<ProcessInfo> info = DescribeProcess(process.pid());
     if (info && (info->Survives(SIGTERM) || worker.device->Disarm({&process, 1}).ok()))
       process.Signal(SIGTERM);
+    process.Signal(SIGCONT);
   }
 }
 
@@ -76,6 +77,7 @@ absl::StatusOr<v1::Stopped> StopWorkers(Registry& registry, const Registry::Filt
   const int64_t ordered_at_ns = NowNs();
   for (const Registry::Handle& worker : workers) {
     if (worker.command && !worker.supervisor.Alive()) AskOrphanToStop(worker);
+    worker.supervisor.Signal(SIGCONT);  // A suspended one would never hear of the order.
   }
   absl::Status outcome;
   v1::Stopped stopped;

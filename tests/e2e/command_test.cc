@@ -88,6 +88,18 @@ TEST_F(CommandTest, SignalsArePassedOnAndAStopLetsItCleanUp) {
   EXPECT_TRUE(worker.Finish().exit.ok());
 }
 
+TEST_F(CommandTest, AStopLetsASuspendedCommandCleanUpWhateverBecameOfItsWorker) {
+  for (const int signal : {SIGCONT, SIGSTOP, SIGKILL}) {
+    Program& worker =
+        StartShell("", "trap 'echo saved; exit 0' TERM; echo ready; while sleep 0.05; do :; done");
+    kill(Settled(1).workers(0).job_pid(), SIGSTOP);
+    worker.Signal(signal);
+    ASSERT_TRUE(Eventually([&] { return worker.Running() == (signal != SIGKILL); }));
+    EXPECT_TRUE(Run("gpuctl stop job").exit.ok());
+    EXPECT_TRUE(worker.Said("saved")) << signal;
+  }
+}
+
 TEST_F(CommandTest, ASignalToTheWholeGroupIsNotRepeated) {
   Program& worker = Start("gpuworker --class bulk -- python3 -uc", {R"(
 import signal

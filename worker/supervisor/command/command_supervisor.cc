@@ -167,6 +167,10 @@ void CommandSupervisor::Steer(const v1::Orders& orders) {
   });
   // What a shell has put in the background ignores SIGINT.
   Send(SIGTERM, unasked);
+  // A suspended process would be killed with the signal still pending.
+  if (!std::exchange(attempt_.continued, true)) {
+    for (const ProcessInfo& info : command_->All()) Signal(info, SIGCONT);
+  }
   if (now_ns >= attempt_.evict_at_ns) Evict();
 }
 

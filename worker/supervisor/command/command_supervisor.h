@@ -35,6 +35,7 @@ class CommandSupervisor {
     bool explained_leftovers = false;
     int stop_signal = 0;  // 0 until a stop has begun.
     std::set<pid_t> asked;
+    bool continued = false;
     int64_t evict_at_ns = 0;
     int64_t disarm_at_ns = 0;
     bool eviction_failed = false;
