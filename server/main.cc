@@ -74,6 +74,7 @@ absl::Status Coordinate(const CommandLine& flags, CoordinatorOptions& options) {
   PrepareForALongLife();
   const ServiceManager manager;
   const StopSignals signals;
+  const BackgroundLog log;  // After the signals are blocked, since it starts a thread.
   std::optional<Process> owner;
   if (options.owner != 0) {
     ASSIGN_OR_RETURN(owner, Process::Open(options.owner));

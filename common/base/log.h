@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -10,6 +11,21 @@ namespace gpulane {
 
 void StartLog(const std::string& program);
 void WriteLog(bool warning, const std::string& line);
+
+// While it lives, a thread of its own writes the log, so that a reader who has stalled costs the
+// oldest lines and holds up nobody. It must outlive every other thread that logs.
+class BackgroundLog {
+ public:
+  BackgroundLog();
+  BackgroundLog(const BackgroundLog&) = delete;
+  BackgroundLog& operator=(const BackgroundLog&) = delete;
+  // Waits until the rest has been written.
+  ~BackgroundLog();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 template <typename... Args>
 void Log(fmt::format_string<Args...> format, Args&&... args) {

@@ -1,6 +1,8 @@
 // Reports and events outlast the coordinator, and trouble with them stops no worker.
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "common/os/files.h"
 #include "server/store/database.h"
@@ -38,6 +40,18 @@ TEST_F(HistoryTest, ReportsAndEventsAreThereAfterARestart) {
   EXPECT_EQ(Ask<v1::Events>("events --worker camera").events_size(), 2);
   EXPECT_THAT(Run("gpuctl events --limit 1").out,
               AllOf(HasSubstr("left out"), HasSubstr("has started")));
+}
+
+TEST_F(HistoryTest, ALogThatNobodyReadsHoldsUpNobody) {
+  const std::string log = directory_ / "log";
+  ASSERT_EQ(mkfifo(log.c_str(), 0600), 0);
+  const UniqueFd reader(open(log.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  while (write(reader.get(), "\n", 1) == 1) {
+  }
+  Start("/bin/sh -c", {R"(exec "$0" --device host 2>"$1")", SiblingProgram("gpucoordinator"), log});
+  ASSERT_TRUE(Eventually([&] { return Run("gpuctl status").exit.ok(); }));
+  EXPECT_TRUE(Run(job_ + "--name camera").exit.ok());
+  EXPECT_THAT(Events(v1::Event::JOINED), ElementsAre(HasSubstr("camera")));
 }
 
 TEST_F(HistoryTest, ADamagedFileIsNamedAndLeftAloneAndWorkersAreServed) {
