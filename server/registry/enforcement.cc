@@ -1,5 +1,6 @@
 #include "server/registry/enforcement.h"
 
+#include "common/abi/command_channel.h"
 #include "common/base/text.h"
 
 namespace gpulane {
@@ -23,6 +24,8 @@ bool Escaped(const Worker& command, const Family::Member& member) {
 std::string Lapse(const Worker& command, const Family::Member& member) {
   if (Unattached(command, member)) return "is not attached to our MPS server";
   if (Escaped(command, member)) {
+    if (!member.report && command.family.members().size() > abi::kMembers)
+      return fmt::format("is beyond the {} that a worker can follow", abi::kMembers);
     return "is not under the preload library; it must keep LD_PRELOAD and the GPULANE_ variables";
   }
   if (!member.report) return "";

@@ -120,5 +120,14 @@ TEST_F(CommandGrantsTest, RealtimeMemoryIsJudgedByWhatIsFreeAndBulkIsKeptOutOfIt
   EXPECT_EQ(early.Finish().out, "ready\nallocated 0\nallocated 2\n");
 }
 
+TEST_F(CommandGrantsTest, AProcessBeyondTheLimitRunsAndBothItAndStatusSayWhy) {
+  StartCoordinator("--device 0");
+  Program& worker = Start("gpuworker --class bulk -- sh -c",
+                          {"for i in $(seq 49); do scripted proc open sleep=100000 & done; wait"});
+  EXPECT_TRUE(worker.Logs("runs outside the gate and the pool: its worker has 48 processes"));
+  EXPECT_TRUE(Eventually(
+      [&] { return Run("gpuctl status").out.find("is beyond the 48") != std::string::npos; }));
+}
+
 }  // namespace
 }  // namespace gpulane::testing

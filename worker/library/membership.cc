@@ -45,7 +45,8 @@ std::string Membership::Join(const std::string& address) {
   channel_ = abi::Map<abi::CommandChannel>(file_.get(), /*sparse=*/true);
   if (!channel_ || channel_->magic != abi::kCommandMagic ||
       channel_->version != abi::kCommandVersion) {
-    return "its libgpulane and its gpuworker are of different versions; leave out --no-preload";
+    return "its libgpulane and its gpuworker are of different versions; start the worker again, "
+           "without --no-preload";
   }
   if (channel_->token.Get() != address.substr(0, colon)) return "its gpuworker has ended";
   gate_file_ = UniqueFd(open(channel_->gate_path.Get().c_str(), O_RDWR | O_CLOEXEC));
