@@ -142,6 +142,17 @@ TEST_F(GateTest, OverlappingHoldsCountOnceAsTimeGated) {
   EXPECT_EQ(watchdog.Tick(at(9), false), 2 * kMillisecond);
 }
 
+TEST_F(GateTest, AWatchdogCountsOnAfterTheClosedClockHasWrappedWithoutIt) {
+  GateHolder holder = Holder(0);
+  LaneWatchdog watchdog = Watchdog(0, 0.1);
+  holder.Hold(now_, now_);
+  now_ += 2400 * kSecond;
+  holder.Hold(now_, kNever);
+  watchdog.Tick(now_, false);
+  holder.Hold(now_, now_);
+  EXPECT_EQ(watchdog.Tick(now_ + kMillisecond, false), kMillisecond);
+}
+
 TEST_F(GateTest, UnderContentionAHeldLaneIsNeverOpenAndAllOpenInTheEnd) {
   {
     std::vector<std::jthread> watchdogs;

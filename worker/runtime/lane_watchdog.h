@@ -26,10 +26,11 @@ class LaneWatchdog {
   int64_t Tick(int64_t now_ns, bool draining) {
     place_.ExpireLeases(now_ns);
 
-    // Another thread's `now` may be a little ahead of ours, which makes the difference negative.
+    // Another thread's `now` may be a little ahead of ours, which makes the difference negative. If
+    // it is far so, the clock has wrapped while this process was suspended.
     const auto closed_us = static_cast<int32_t>(place_.lane().ClosedClockUs(now_ns) - clock_us_);
     const int64_t closed_ns = closed_us > 0 ? int64_t{closed_us} * 1000 : 0;
-    if (closed_us > 0) clock_us_ += closed_us;
+    if (closed_us > 0 || closed_us < -1'000'000) clock_us_ += closed_us;
     closed_in_window_ns_ += closed_ns;
     if (now_ns - window_began_ns_ >= window_ns_) {
       window_began_ns_ = now_ns;
