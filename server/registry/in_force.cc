@@ -12,7 +12,7 @@ namespace {
 
 std::string Lapse(const Worker& worker, const DeviceHealth& health) {
   if (worker.leaving() && (!worker.job || worker.up_to_date())) return "";
-  if (worker.needs_supervisor() && (worker.silent(NowNs()) || worker.orphan)) {
+  if (!worker.up_to_date() && (worker.silent(NowNs()) || worker.orphan)) {
     return fmt::format("is untended, as its gpuworker (pid {}) does not answer",
                        worker.supervisor.pid());
   }

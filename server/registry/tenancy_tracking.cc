@@ -136,7 +136,7 @@ bool Tenancy::FollowProcesses(Worker& worker, int64_t now_ns) {
   } else if (worker.job) {
     if (orphan) worker.state = v1::DRAINING;
     untended = orphan ||
-               (!worker.claim.realtime && worker.needs_supervisor() && worker.silent(now_ns)) ||
+               (!worker.claim.realtime && !worker.up_to_date() && worker.silent(now_ns)) ||
                (worker.silent(now_ns) && health_.mps.census.fault && worker.orders.fault());
   }
   if (!untended || worker.untended_since_ns == 0) worker.untended_since_ns = untended ? now_ns : 0;

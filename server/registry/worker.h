@@ -84,12 +84,6 @@ struct Worker {
   }
   bool gone() const { return !job && family.empty() && !supervisor.Alive(); }
   bool up_to_date() const { return generation == orders.generation(); }
-  // To pass on a new grant, or to watch its lane, which a command can do for itself.
-  bool needs_supervisor() const {
-    if (command()) return !up_to_date();
-    const v1::Grant& grant = orders.grant();
-    return !up_to_date() || (!claim.realtime && (grant.gate_kernels() || grant.gate_copies()));
-  }
 };
 
 }  // namespace gpulane

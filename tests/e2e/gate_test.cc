@@ -119,10 +119,15 @@ TEST_F(HostGateTest, AnOverloadedHolderCannotStarveBulk) {
 
 TEST_F(HostGateTest, BulkKeepsItsMinimumShareWhileItsSupervisorIsStopped) {
   Begin("--gate-lease 50ms --bulk-min-share 30%");
+  const pid_t job = Settled(2).workers(0).job_pid();
   bulk_->Signal(SIGSTOP);
   const auto forced = [&] { return (file_.gate->lanes[0].word() & abi::kForcedOpen) != 0; };
-  for (const bool open : {true, false, true, false})
-    ASSERT_TRUE(Eventually([&] { return forced() == open; }));
+  // For longer than the coordinator lets a job run that needs its supervisor.
+  for (int window = 0; window < 30; ++window) {
+    ASSERT_TRUE(Eventually(forced));
+    ASSERT_TRUE(Eventually(std::not_fn(forced)));
+  }
+  EXPECT_TRUE(Exists(job));
   bulk_->Signal(SIGCONT);
   EXPECT_TRUE(MakesProgress("train"));
 }
