@@ -124,6 +124,20 @@ TEST_F(MpsFaultsTest, ADeadDaemonIsReplaced) {
   Settled(1);
 }
 
+TEST_F(MpsFaultsTest, ADeadDaemonEndsNoCommandAndAJobThatItTookWithItComesBack) {
+  StartCoordinator("--device 0");
+  Program& idle = StartCommand(
+      "idle", "--class bulk -- scripted proc open launch sync say=ready await=go say=survived");
+  StartWorker("train", kBulk);
+  kill(Settled(2).devices(0).mps_daemon_pid(), SIGKILL);
+  ASSERT_TRUE(Eventually([&] {
+    return Status().devices(0).mps_problem().find("replaced once its clients") != std::string::npos;
+  }));
+  Switch("go", true);
+  EXPECT_THAT(idle.Finish().out, HasSubstr("survived"));
+  EXPECT_TRUE(ComesBack("train"));
+}
+
 TEST_F(MpsFaultsTest, AHungDaemonStopsAdmissionButCostsNoRunningJob) {
   StartCoordinator("--device 0");
   StartWorker("camera", kRealtime);
