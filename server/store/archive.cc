@@ -177,6 +177,10 @@ absl::Status Archive::Add(const Page& page, int64_t now_ns) {
   return absl::OkStatus();
 }
 
+bool Archive::PruneDue(int64_t now_ns) const {
+  return now_ns - pruned_ns_ >= std::min(kPruneIntervalNs, options_.retention_ns / 10);
+}
+
 absl::Status Archive::Prune(int64_t now_ns, bool full) {
   const auto drop_until = [&](int64_t until_ns) -> absl::Status {
     RETURN_IF_ERROR(database_->Run("DELETE FROM events WHERE time_ns <= ?", {until_ns}));
@@ -186,8 +190,8 @@ absl::Status Archive::Prune(int64_t now_ns, bool full) {
                        {until_ns}));
     return database_->Run("DELETE FROM workers WHERE ended_ns BETWEEN 1 AND ?", {until_ns});
   };
-  if (now_ns - pruned_ns_ >= std::min(kPruneIntervalNs, options_.retention_ns / 10)) {
-    RETURN_IF_ERROR(drop_until(now_ns - doubtful_ns_ - options_.retention_ns));
+  if (PruneDue(now_ns)) {
+    RETURN_IF_ERROR(drop_until(KeptFrom(now_ns)));
     pruned_ns_ = now_ns;
   }
   const uint64_t most_bytes =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -54,6 +55,9 @@ class Archive {
   // Adds a snapshot of each page, thins out their older ones, and drops what is too old or too
   // much. Returns false if it should be tried again.
   bool Write(const std::vector<Page>& pages, const std::vector<DatedEvent>& events, int64_t now_ns);
+  // Whether a Write would look for what is too old, which is what ended before KeptFrom.
+  bool PruneDue(int64_t now_ns) const;
+  int64_t KeptFrom(int64_t now_ns) const { return now_ns - doubtful_ns_ - options_.retention_ns; }
   // Whether the file has been replaced since the last call, and so lacks the living workers.
   bool TakeFreshness();
 
@@ -94,7 +98,7 @@ class Archive {
   bool damaged_ = false;
   bool fresh_ = false;
   Backoff reopening_;
-  int64_t pruned_ns_ = 0;
+  std::atomic<int64_t> pruned_ns_ = 0;
 };
 
 }  // namespace gpulane

@@ -195,10 +195,15 @@ void ReportBook::Store() {
     progress[entry.page.key] = {entry.version, entry.page.tally.sequence()};
   }
   const int64_t now_ns = archive_.Now();
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return entry.page.ended_ns != 0 && entry.page.ended_ns <= archive_.KeptFrom(now_ns) &&
+           entry.version == entry.stored_version;
+  });
   lock.unlock();
 
   const std::vector<DatedEvent> events = journal_.Unstored();
-  const bool stored = (pages.empty() && events.empty()) || archive_.Write(pages, events, now_ns);
+  const bool idle = pages.empty() && events.empty() && !archive_.PruneDue(now_ns);
+  const bool stored = idle || archive_.Write(pages, events, now_ns);
   if (stored) journal_.MarkStored(events.size());
   NoteArchiveHealth();
 

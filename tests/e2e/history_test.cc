@@ -42,6 +42,17 @@ TEST_F(HistoryTest, ReportsAndEventsAreThereAfterARestart) {
               AllOf(HasSubstr("left out"), HasSubstr("has started")));
 }
 
+TEST_F(HistoryTest, AnIdleCoordinatorForgetsWhatIsPastItsRetention) {
+  StartCoordinator("--device host --retention 2s");
+  Program& worker = StartWorker("camera", "--class realtime --period 5ms");
+  EXPECT_EQ(ReportOf("camera").name(), "camera");
+  worker.Stop();
+  EXPECT_TRUE(Eventually([&] {
+    return Ask<v1::Report>("report").workers().empty() &&
+           Ask<v1::Events>("events").events().empty();
+  }));
+}
+
 TEST_F(HistoryTest, ALogThatNobodyReadsHoldsUpNobody) {
   const std::string log = directory_ / "log";
   ASSERT_EQ(mkfifo(log.c_str(), 0600), 0);
