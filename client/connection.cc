@@ -26,9 +26,9 @@ absl::Status CheckTcp(const Address& address, Service& service) {
   const grpc::Status status = service.GetPolicy(&context, {}, &ignored);
   if (!absl::IsUnavailable(FromGrpc(status))) return absl::OkStatus();
   return Unreachable(
-      "cannot reach a coordinator at {} ({}). Check that one runs there with --listen, that each "
-      "side's "
-      "--tls-ca signed the other's certificate, and that the coordinator's names this host",
+      "cannot reach a coordinator at {} ({}). Check that one runs there with --listen, that "
+      "--tls-key is that of --tls-cert, that each side's --tls-ca signed the other's certificate, "
+      "and that the coordinator's names this host",
       address.ToString(), Printable(status.error_message()));
 }
 

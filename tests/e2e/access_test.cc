@@ -104,6 +104,8 @@ TEST_F(TlsTest, ASignedCertificateMayReadAndOnlyANamedOneMayChange) {
               HasSubstr("signed the other's certificate"));
   EXPECT_THAT(Run(gpuctl + Files("admin", "other-ca") + "status").err,
               HasSubstr("signed the other's certificate"));
+  EXPECT_THAT(Run(gpuctl + Files("admin") + "status --tls-key " + Stem("viewer.key")).err,
+              HasSubstr("--tls-key is that of --tls-cert"));
   EXPECT_THAT(Run(gpuctl + Files("admin") + "evaluate").err, HasSubstr("unix:PATH"));
   EXPECT_THAT(Run(gpuctl + Files("admin") + "shutdown").out, HasSubstr("camera has drained"));
   EXPECT_TRUE(coordinator.Finish().exit.ok());
