@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -102,6 +103,7 @@ class Registry {
   absl::StatusOr<Placed> Admit(const v1::JoinRequest& request, const Peer& peer);
   absl::StatusOr<Placed> Resume(v1::JoinRequest request, const Peer& peer);
   absl::StatusOr<Placed> SessionOf(const std::string& session, const Peer& peer) const;
+  void NoteRefusal(const v1::JoinRequest& request, const Peer& peer, const absl::Status& cause);
   void Enrol(const Placed& placed);
   void Retire(const Tenancy& tenancy, const Worker& worker);
   v1::Orders OrdersFor(const Placed& placed) const;
@@ -112,6 +114,7 @@ class Registry {
   std::list<Retired> retired_;
   ReportBook& book_;
   std::map<v1::WorkerClass, uint64_t> names_given_;
+  std::set<pid_t> not_taken_over_;  // They ask again and again, and are noted once.
   bool admitting_ = true;
   bool temporary_ = false;
   std::string default_reserve_;

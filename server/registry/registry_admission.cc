@@ -53,8 +53,6 @@ absl::StatusOr<std::pair<Tenancy*, Claim>> Registry::Place(const v1::JoinRequest
     }
   }
   if (best.first != nullptr) return best;
-  journal().Note(v1::Event::REFUSED, "", name,
-                 fmt::format("{} was {}", name, gpulane::Join(refusals, "; ")));
   return Refused("{}", gpulane::Join(refusals, "\n"));
 }
 
@@ -86,7 +84,8 @@ absl::StatusOr<Registry::Placed> Registry::Resume(v1::JoinRequest request, const
   const auto tenancy = std::ranges::find(
       tenancies_, given.device_uuid(), [](const Tenancy& one) { return one.device().info().uuid; });
   if (tenancy == tenancies_.end())
-    return Refused("the new coordinator does not have this worker's device");
+    return Refused("its device, {}, is left out; add that to the coordinator's --device",
+                   Printable(given.device_uuid().substr(0, 64)));
   request.clear_resume();
   request.mutable_request()->set_reserve(given.orders().reserve());
   request.set_name(given.name());
@@ -106,6 +105,19 @@ absl::StatusOr<Registry::Placed> Registry::Resume(v1::JoinRequest request, const
   *orders.mutable_environment() = given.orders().environment();
   ASSIGN_OR_RETURN(Worker* const worker, tenancy->Resume(record));
   return Placed{&*tenancy, worker};
+}
+
+void Registry::NoteRefusal(const v1::JoinRequest& request, const Peer& peer,
+                           const absl::Status& cause) {
+  if (absl::IsPermissionDenied(cause)) return;  // The service notes those, whatever their origin.
+  const bool running = request.has_resume();
+  if (running && (!admitting_ || !not_taken_over_.insert(peer.pid).second)) return;
+  const std::string name = Trim(running ? request.resume().name() : request.name());
+  journal().Note(v1::Event::REFUSED, "", name,
+                 fmt::format("{} {}: {}", name.empty() ? "a worker" : name,
+                             running ? "runs on, but cannot be taken over" : "could not join",
+                             gpulane::Join(Split(Message(cause), "\n"), "; ")),
+                 /*warning=*/running);
 }
 
 void Registry::Enrol(const Placed& placed) {
@@ -146,8 +158,10 @@ absl::StatusOr<v1::JoinResponse> Registry::Join(v1::JoinRequest request, const P
   if (v1::Request& asked = *request.mutable_request();
       request.class_() == v1::REALTIME && asked.reserve().empty() && asked.limit().empty())
     asked.set_reserve(default_reserve_);
-  ASSIGN_OR_RETURN(const Placed placed,
-                   request.has_resume() ? Resume(request, peer) : Admit(request, peer));
+  const absl::StatusOr<Placed> outcome =
+      request.has_resume() ? Resume(request, peer) : Admit(request, peer);
+  if (!outcome.ok()) NoteRefusal(request, peer, outcome.status());
+  ASSIGN_OR_RETURN(const Placed placed, outcome);
   const Worker& worker = *placed.worker;
   const DeviceInfo device = placed.tenancy->device().info();
   Enrol(placed);

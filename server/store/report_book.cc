@@ -142,8 +142,11 @@ void ReportBook::CloseAbandoned() {
   const std::scoped_lock lock(mutex_);
   for (Entry& entry : entries_) {
     if (entry.claimed || entry.page.ended_ns != 0) continue;
-    if (entry.page.heading.state() != v1::ENDED)
-      entry.page.heading.set_failure("it ended while no coordinator ran, without a last report");
+    if (entry.page.heading.state() != v1::ENDED) {
+      entry.page.heading.set_failure(
+          "it ended while no coordinator ran, without a last report, or the next one did not take "
+          "it over; see `gpuctl events`");
+    }
     End(entry);
     entry.page.ended_ns = std::max(entry.page.tally.time_ns(), entry.page.began_ns);
   }

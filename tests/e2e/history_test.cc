@@ -26,6 +26,7 @@ TEST_F(HistoryTest, ReportsAndEventsAreThereAfterARestart) {
   Run(job_ + "--name greedy --memory 1000T");
   StartWorker("holder", "--class realtime --reserve 90%");
   Run(job_ + "--name late --reserve 90%");
+  Run(job_ + "--name holder");
   Run("gpuctl policy set pool");
   const std::string before = ReportOf("camera").DebugString();
   Run("gpuctl shutdown");
@@ -34,7 +35,9 @@ TEST_F(HistoryTest, ReportsAndEventsAreThereAfterARestart) {
   StartCoordinator("--device host");
   EXPECT_EQ(Ask<v1::Report>("report --since 1h --worker camera").workers(0).DebugString(), before);
   EXPECT_THAT(Events(v1::Event::JOINED), ElementsAre(HasSubstr("camera"), HasSubstr("holder")));
-  EXPECT_THAT(Events(v1::Event::REFUSED), Contains(AllOf(HasSubstr("late"), HasSubstr("holder"))));
+  EXPECT_THAT(Events(v1::Event::REFUSED),
+              ElementsAre(HasSubstr("greedy"), AllOf(HasSubstr("late"), HasSubstr("holder")),
+                          HasSubstr("another --name")));
   EXPECT_THAT(Events(v1::Event::STOPPED), ElementsAre("camera has ended", "holder has ended"));
   EXPECT_THAT(Events(v1::Event::POLICY), ElementsAre(HasSubstr("now pool")));
   EXPECT_EQ(Ask<v1::Events>("events --worker camera").events_size(), 2);

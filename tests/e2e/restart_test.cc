@@ -96,6 +96,23 @@ TEST_F(RestartTest, WithItsRecordDamagedAWorkerBringsItsOwnBeforeAnyoneIsAdmitte
   EXPECT_THAT(Events(v1::Event::JOINED), Contains(HasSubstr("camera rejoined")));
 }
 
+TEST_F(RestartTest, AWorkerOnAGpuThatIsLeftOutIsNamedOnceAndRunsOnUntilTheNextTakesItOver) {
+  coordinator_->Stop();
+  coordinator_ = &StartCoordinator();
+  Program& worker = StartWorker("train", kBulk + std::string("--device 1"));
+  const pid_t job = Settled(1).workers(0).job_pid();
+  Restart(SIGTERM);
+  ASSERT_TRUE(worker.Logs("add that to the coordinator's --device"));
+  ASSERT_TRUE(Eventually([&] { return ReportOf("train").state() == v1::ENDED; }));
+  EXPECT_THAT(Events(v1::Event::REFUSED),
+              ::testing::ElementsAre(HasSubstr("train runs on, but cannot be taken over")));
+  coordinator_->Stop();
+  StartCoordinator();
+  EXPECT_EQ(Settled(1).workers(0).job_pid(), job);
+  EXPECT_TRUE(MakesProgress("train"));
+  EXPECT_EQ(ReportOf("train").failure(), "");
+}
+
 TEST_F(RestartTest, ASlowTakeoverFromHungDaemonsCostsNoJob) {
   coordinator_->Stop();
   coordinator_ = &StartCoordinator("--policy gate");
