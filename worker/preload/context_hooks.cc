@@ -1,6 +1,9 @@
 // The handlers for devices, contexts and making streams.
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
 
 #include "worker/preload/hooks.h"
 
@@ -35,6 +38,16 @@ int Synchronize(const Call& call, CUcontext context) {
   return result;
 }
 
+// Its worker cannot know why, so nobody else can say.
+void WarnIfLeftOut(const Membership& membership) {
+  static std::atomic<pid_t> warned = 0;
+  if (membership.joined() || std::getenv(abi::kChannelVariable) == nullptr ||
+      warned.exchange(getpid()) == getpid())
+    return;
+  std::fprintf(stderr, "gpulane: process %d runs outside the gate and the pool: %s\n", getpid(),
+               membership.Unprotected().c_str());
+}
+
 }  // namespace
 
 int Init(Call& call) {
@@ -43,7 +56,9 @@ int Init(Call& call) {
   const int result = call.Forward();
   if (result != CUDA_SUCCESS) return result;
   if (active) CheckAttachment(Hooks::Get().guest.membership);
-  return RefuseIfUnprotected();
+  const CUresult refused = RefuseIfUnprotected();
+  if (refused == CUDA_SUCCESS) WarnIfLeftOut(Guest::Get().membership);
+  return refused;
 }
 
 // Libraries size their grids by this, and a cooperative grid must fit in the pool.

@@ -58,17 +58,8 @@ void NoteUnknownEntryPoint(const char* name) { unknown_entry_point = strdup(name
 
 CUresult RefuseIfUnprotected() {
   static const bool required = std::getenv(abi::kRequireVariable) != nullptr;
-  static std::atomic<pid_t> warned = 0;
+  if (!required) return CUDA_SUCCESS;
   const Membership& membership = Guest::Get().membership;
-  if (!required) {
-    // Its worker cannot know why, so nobody else can say.
-    if (!membership.joined() && std::getenv(abi::kChannelVariable) != nullptr &&
-        warned.exchange(getpid()) != getpid()) {
-      std::fprintf(stderr, "gpulane: process %d runs outside the gate and the pool: %s\n", getpid(),
-                   membership.Unprotected().c_str());
-    }
-    return CUDA_SUCCESS;
-  }
   if (membership.joined() && membership.self().problem.Get().empty()) return CUDA_SUCCESS;
   std::fprintf(stderr, "gpulane: --require-protection keeps process %d off the GPU: %s\n", getpid(),
                membership.Unprotected().c_str());
