@@ -110,7 +110,7 @@ std::vector<pid_t> ProcessTree::Reap() {
 }
 
 bool ProcessTree::Gone(bool said_so) const {
-  if (supervisor_.Alive() || job_ || !members_.empty()) return false;
+  if ((supervisor_.Alive() && !said_so) || job_ || !members_.empty()) return false;
   return !command_ || (!reaper_.Alive() && (said_so || found_none_));
 }
 

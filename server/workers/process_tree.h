@@ -72,7 +72,8 @@ class ProcessTree {
 
   // Forgets and returns those that were on the device, and have ended.
   std::vector<pid_t> Reap();
-  // Whether none is left. A supervisor that has `said_so` is believed without a search.
+  // Whether none is left. A supervisor that has `said_so` is believed without a search, and does
+  // not count itself.
   bool Gone(bool said_so) const;
 
  private:

@@ -128,7 +128,9 @@ std::vector<Worker*> Tracker::Reap(int64_t now_ns) {
     Worker& worker = *share->worker;
     worker.orphan = !worker.processes.supervisor().Alive();
     ReapProcesses(*share, now_ns);
-    if (worker.orphan && worker.processes.Gone(worker.state == v1::ENDED)) {
+    // One that has said its last may go on waiting for the reader of its summary.
+    if ((worker.orphan || worker.silent(now_ns)) &&
+        worker.processes.Gone(worker.state == v1::ENDED)) {
       // Its first GPU's tracker reports it.
       if (share->part == 0) gone.push_back(&worker);
       continue;

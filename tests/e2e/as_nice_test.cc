@@ -155,6 +155,18 @@ TEST_F(AsNiceTest, UnderALimitThatIsTooLowEachProgramNamesIt) {
   EXPECT_THAT(ReportOf("job").failure(), HasSubstr("`ulimit -f`"));
 }
 
+TEST_F(AsNiceTest, AFinishedJobGivesUpItsShareWhileItsSummaryWaitsForAReader) {
+  Program& worker =
+      Start("/bin/sh -c",
+            {"exec gpuworker --class realtime --name job --warmup 0s --jobs 5 >" + StalledPipe()});
+  ASSERT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 5; }));
+  EXPECT_TRUE(Eventually([&] { return Status().workers().empty(); }));
+  EXPECT_TRUE(worker.Running());
+  std::array<char, 1 << 16> text{};
+  ASSERT_GT(read(reader_.get(), text.data(), text.size()), 0);
+  EXPECT_TRUE(worker.Finish().exit.ok());
+}
+
 TEST_F(AsNiceTest, WithAReaderThatHasStalledEachProgramWorksAndExitsWhenTold) {
   const std::string pipe = StalledPipe();
   const auto start = [&](const std::string& command) -> Program& {
