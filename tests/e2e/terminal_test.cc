@@ -61,6 +61,20 @@ TEST_F(TerminalTest, UnderCtrlZOrInTheBackgroundItReadsNothingMeantForTheShell) 
   EXPECT_EQ(ReportOf("job").failure(), "");
 }
 
+TEST_F(TerminalTest, ACommandThatSuspendsItselfReturnsThePromptAndGoesOnWithFg) {
+  for (const std::string flag : {"--no-preload", "--grace=10s"}) {
+    Type("gpuworker --class bulk --name job " + flag + " -- sh -c 'kill -TSTP $$; echo back$0' " +
+         flag + "\n");
+    ASSERT_TRUE(JobIsStopped());
+    Type("echo prompt$?" + flag + "\n");
+    ASSERT_TRUE(Shows("prompt148" + flag));
+    EXPECT_FALSE(shell_->Said("back" + flag));
+    Type("fg\n");
+    ASSERT_TRUE(Shows("back" + flag));
+    ASSERT_TRUE(Eventually([&] { return Status().workers().empty(); }));
+  }
+}
+
 TEST_F(TerminalTest, AfterItHasReadCtrlCStillEndsItsGpuWorkFirst) {
   Type(std::string(kWorker) +
        "sh -c 'read line; exec scripted proc open length=100000 launch say=ready sleep=60000'\n");

@@ -97,8 +97,17 @@ void SignalRelay::Tend() {
 }
 
 void SignalRelay::TendTerminal() {
+  const int suspension = command_.TakeSuspension();
+  // It has suspended itself, as an editor does, and the shell waits for this process to do the
+  // same.
+  if (const auto info = suspension == SIGTSTP ? DescribeProcess(command_.pid()) : std::nullopt;
+      info && info->suspended && InForeground()) {
+    SuspendSelf(SIGTSTP);
+    terminal_ ? static_cast<void>(killpg(command_.pid(), SIGCONT)) : Signal(*info, SIGCONT);
+    return;
+  }
   if (!terminal_) return;
-  if (const int signal = command_.TakeSuspension(); signal != 0) terminal_->Follow(signal);
+  if (suspension != 0) terminal_->Follow(suspension);
   if (!terminal_->lent() || NowNs() < terminal_checked_ns_ + 100 * kMillisecond) return;
   terminal_checked_ns_ = NowNs();
   if (command_.exit() || std::ranges::any_of(command_.All(), [&](const ProcessInfo& info) {

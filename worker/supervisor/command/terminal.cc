@@ -20,14 +20,17 @@ void WithSignalMask(int how, int signal, Body body) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
+UniqueFd OpenTerminal() { return UniqueFd(open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK)); }
+
 }  // namespace
+
+bool InForeground() { return tcgetpgrp(OpenTerminal().get()) == getpgrp(); }
 
 void SuspendSelf(int signal) {
   WithSignalMask(SIG_UNBLOCK, signal, [&] { raise(signal); });
 }
 
-Terminal::Terminal(pid_t group)
-    : group_(group), terminal_(open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+Terminal::Terminal(pid_t group) : group_(group), terminal_(OpenTerminal()) {}
 
 void Terminal::GiveTo(pid_t group) const {
   WithSignalMask(SIG_BLOCK, SIGTTOU, [&] { tcsetpgrp(terminal_.get(), group); });
@@ -44,8 +47,8 @@ void Terminal::Follow(int signal) {
   // Ctrl-Z has reached the command alone, and the shell waits for the rest of its job to stop.
   if (signal == SIGTSTP && lent_ns_ != 0) killpg(getpgrp(), SIGTSTP);
   if (signal != SIGTTIN && signal != SIGTTOU) return;
-  if (tcgetpgrp(terminal_.get()) != getpgrp()) SuspendSelf(signal);
-  if (tcgetpgrp(terminal_.get()) == getpgrp()) {
+  if (!InForeground()) SuspendSelf(signal);
+  if (InForeground()) {
     GiveTo(group_);
     lent_ns_ = NowNs();
   }

@@ -9,6 +9,9 @@ namespace gpulane {
 // Stops this process as that signal would by default, and returns when it is continued.
 void SuspendSelf(int signal);
 
+// Whether this process is in the foreground of a terminal, so that a shell waits for it.
+bool InForeground();
+
 // Job control for a command that runs in a process group of its own, out of Ctrl-C's reach. The
 // kernel suspends that group when it uses the terminal, and it is then lent the terminal. A read
 // that has begun goes on after the terminal has been taken back.
