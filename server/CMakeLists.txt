@@ -5,7 +5,7 @@ gpulane_library(gpulane_server
     mechanisms/mechanisms.cc mechanisms/memory.cc mechanisms/mps/control.cc mechanisms/mps/daemon.cc
     mechanisms/mps/manager.cc mechanisms/mps/mechanism.cc mechanisms/mps/spare_pipes.cc
     mechanisms/pool.cc mechanisms/slices/manager.cc mechanisms/slices/mechanism.cc
-    node.cc
+    experiment.cc node.cc policy_switch.cc
     policy/admission.cc policy/choice.cc policy/device_info.cc policy/eviction.cc policy/gating.cc
     policy/ledger.cc policy/measurements.cc policy/partition.cc policy/plan.cc policy/policy.cc policy/pool_layout.cc
     policy/preemption.cc policy/settling.cc policy/steering.cc policy/objective_watch.cc

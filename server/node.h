@@ -6,12 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "common/base/mutex.h"
 #include "common/os/file_lock.h"
 #include "gpulane/v1/coordinator.pb.h"
 #include "server/devices/device.h"
 #include "server/devices/other_gpus.h"
-#include "server/store/policy_memory.h"
+#include "server/policy_switch.h"
 #include "server/workers/controls.h"
 #include "server/workers/parker.h"
 #include "server/workers/searches.h"
@@ -20,8 +19,7 @@
 
 namespace gpulane {
 
-// The changes that span the workers and MPS: of policy, for an experiment, and at the end. They
-// can take seconds, and happen one at a time. Thread-safe.
+// The coordinator's parts, from their start to their end. Thread-safe.
 class Node {
  public:
   struct Options {
@@ -44,7 +42,8 @@ class Node {
   Sessions& sessions() { return sessions_; }
   Stopper& stopper() { return stopper_; }
   Controls& controls() { return controls_; }
-  Policy policy() const;
+  PolicySwitch& policies() { return policies_; }
+  Policy policy() const { return policies_.policy(); }
 
   // For a HandoutServer.
   const Doorbell& roster_changed() const { return *roster_changed_; }
@@ -63,19 +62,6 @@ class Node {
   absl::StatusOr<v1::Report> Report(const v1::GetReportRequest& request);
   absl::StatusOr<v1::Trace> Trace(const v1::GetTraceRequest& request,
                                   const std::function<bool()>& cancelled);
-  absl::StatusOr<v1::PolicyChange> SetPolicy(const std::string& name);
-  absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
-
-  // Holds idle devices. Returns their positions.
-  absl::StatusOr<std::vector<size_t>> BeginExperiment(const v1::ExperimentStep::Begin& request,
-                                                      const std::string& token);
-  absl::Status SetExperimentPolicy(size_t device, const std::string& name);
-  absl::Status SetExperimentHeadroom(size_t device, const std::string& share);
-  absl::Status Calibrate(size_t device, const v1::Calibration& calibration) {
-    return devices_[device]->Calibrate(calibration);
-  }
-  void ForgetFigures(const std::string& token);
-  void EndExperiment(size_t device, const std::string& token);
 
   // Stops every worker, then MPS. After a failure the node carries on.
   absl::StatusOr<v1::Stopped> Shutdown();
@@ -94,28 +80,19 @@ class Node {
   };
 
   Node(Foundation foundation, std::vector<std::unique_ptr<Device>> devices,
-       PolicyMemory policy_memory, const Policy& policy, const Options& options)
+       PolicyMemory policy_memory, const Options& options)
       : state_lock_(std::move(foundation.state_lock)),
         store_(std::move(foundation.store)),
         roster_changed_(std::move(foundation.roster_changed)),
         devices_(std::move(devices)),
-        workers_(devices_, policy, *store_, options.temporary),
+        workers_(devices_, options.policy, *store_, options.temporary),
         sessions_(workers_, options.reserve),
-        policy_memory_(std::move(policy_memory)),
-        policy_(policy) {}
+        policies_(workers_, std::move(policy_memory), options.policy) {}
 
   absl::Status TakeOver(bool temporary);
   // The part of Tend that can wait for MPS or for a process, on a thread of its own.
   void TendSlowly(const std::stop_token& stop);
-  void StopIdleMps() REQUIRES(change_mutex_);
-  void ReleaseDevices() REQUIRES(change_mutex_);
-  size_t Count(const WorkerTable::Filter& filter);
-  absl::Status StartMps(const std::vector<size_t>& devices);
-  absl::StatusOr<std::vector<std::string>> Apply(const std::vector<size_t>& devices,
-                                                 const Policy& policy);
-  std::vector<size_t> DevicesWithoutExperiment();
   std::set<std::string> OwnedGpus() const;
-  bool Idle(size_t device);
   bool on_host() const { return devices_[0]->info().capacity.host(); }
 
   HeldLock state_lock_;
@@ -128,11 +105,7 @@ class Node {
   Stopper stopper_{workers_};
   Controls controls_{workers_};
   Parker parker_{workers_};
-  Mutex change_mutex_;  // Held for the whole of one change. No worker's call takes it.
-  PolicyMemory policy_memory_ LOCKED_BY(change_mutex_);
-  std::atomic<bool> exiting_ = false;
-  mutable Mutex policy_mutex_;
-  Policy policy_ LOCKED_BY(policy_mutex_);
+  PolicySwitch policies_;
   int64_t ledger_deadline_ns_ = 0;
   std::atomic<bool> ledger_complete_ = false;
   int64_t renewed_ns_ = 0;

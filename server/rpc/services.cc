@@ -1,6 +1,7 @@
 #include "server/rpc/services.h"
 
 #include "common/base/text.h"
+#include "server/experiment.h"
 
 namespace gpulane {
 namespace {
@@ -96,7 +97,7 @@ grpc::Status CoordinatorService::GetPolicy(Context* context,
 grpc::Status CoordinatorService::SetPolicy(Context* context, const v1::SetPolicyRequest* request,
                                            v1::PolicyChange* response) {
   return Serve(access_, node_.store().events(), context, Action::kChangeNode, response,
-               [&](const Caller& /*caller*/) { return node_.SetPolicy(request->policy()); });
+               [&](const Caller& /*caller*/) { return node_.policies().Set(request->policy()); });
 }
 
 absl::Status CoordinatorService::CheckMayChange(const Caller& caller, const std::string& worker) {
@@ -151,7 +152,7 @@ grpc::Status CoordinatorService::SetReservation(Context* context,
   return Serve(access_, node_.store().events(), context, Action::kChangeOwnWorker, response,
                [&](const Caller& caller) -> absl::StatusOr<v1::Reservation> {
                  RETURN_IF_ERROR(CheckMayChange(caller, request->name()));
-                 return node_.SetReservation(*request);
+                 return node_.controls().SetReservation(*request);
                });
 }
 
@@ -187,37 +188,12 @@ grpc::Status CoordinatorService::Experiment(
     Context* context, grpc::ServerReaderWriter<v1::ExperimentState, v1::ExperimentStep>* stream) {
   if (const auto caller = Admitted(access_, *context, Action::kChangeNode); !caller.ok())
     return ToGrpc(caller.status());
+  HeldExperiment experiment(node_);
   v1::ExperimentStep step;
-  if (!stream->Read(&step) || !step.has_begin()) {
-    return ToGrpc(Invalid("an experiment's first step must be `begin`"));
-  }
-  v1::ExperimentState state;
-  state.set_token(NewToken());
-  const absl::StatusOr<std::vector<size_t>> devices =
-      node_.BeginExperiment(step.begin(), state.token());
-  if (!devices.ok()) return ToGrpc(devices.status());
-  for (const size_t device : *devices)
-    state.add_devices(node_.workers().device(device).info().uuid);
-
-  absl::Status status;
-  while (status.ok()) {
-    *state.mutable_device() = node_.Describe().devices(static_cast<int>(devices->front()));
-    if (!stream->Write(state) || !stream->Read(&step)) break;
-    if (step.has_policy()) {
-      for (const size_t device : *devices)
-        status.Update(node_.SetExperimentPolicy(device, step.policy()));
-    } else if (step.has_reset_figures()) {
-      node_.ForgetFigures(state.token());
-    } else if (step.has_headroom()) {
-      for (const size_t device : *devices)
-        status.Update(node_.SetExperimentHeadroom(device, step.headroom()));
-    } else if (step.has_calibration()) {
-      status = node_.Calibrate(devices->front(), step.calibration());
-    } else {
-      status = Invalid("only an experiment's first step may be `begin`, and none may be empty");
-    }
-  }
-  for (const size_t device : *devices) node_.EndExperiment(device, state.token());
+  stream->Read(&step);
+  absl::Status status = experiment.Take(step);
+  while (status.ok() && stream->Write(experiment.State()) && stream->Read(&step))
+    status = experiment.Take(step);
   return ToGrpc(status);
 }
 

@@ -231,4 +231,30 @@ absl::StatusOr<v1::Changed> Controls::SetShare(const v1::SetShareRequest& reques
   });
 }
 
+absl::StatusOr<v1::Reservation> Controls::SetReservation(const v1::SetReservationRequest& request) {
+  RETURN_IF_ERROR(Prefixed("--reserve", ParseShare(request.reserve()).status()));
+  return workers_.With([&](WorkerTable& table) -> absl::StatusOr<v1::Reservation> {
+    const std::vector<Worker*> named = table.Select(Named(request.name()));
+    if (named.empty()) return NoSuchWorker(request.name());
+    if (named[0]->shares.size() > 1)
+      return Failed(
+          "that would have no effect: {} has several GPUs, and so runs outside MPS, where no SMs "
+          "can be kept free",
+          request.name());
+    GpuShare& share = named[0]->share();
+    GpuShares& gpu = table.gpus()[share.device];
+    RETURN_IF_ERROR(gpu.SetReservation(share, Trim(request.reserve())));
+    workers_.store().events().Note(
+        v1::Event::POLICY, gpu.info.uuid, request.name(),
+        fmt::format("{} now reserves {}, and has {}", request.name(), Trim(request.reserve()),
+                    GrantText(share.orders.grant())));
+    v1::Reservation reservation;
+    reservation.set_name(request.name());
+    reservation.set_sms(share.claim.reserve_sms);
+    reservation.set_kept_free(share.orders.grant().reserved_sms() > 0);
+    reservation.set_cpu_figures(gpu.info.capacity.host());
+    return reservation;
+  });
+}
+
 }  // namespace gpulane

@@ -7,7 +7,7 @@
 
 namespace gpulane {
 
-// What an operator does to running bulk workers: `gpuctl pause`, `resume` and `set`. Thread-safe.
+// What an operator does to running workers: `gpuctl pause`, `resume` and `set`. Thread-safe.
 class Controls {
  public:
   // They must outlive it.
@@ -17,6 +17,7 @@ class Controls {
   absl::StatusOr<v1::Changed> Pause(const v1::PauseRequest& request, std::optional<uid_t> user);
   absl::StatusOr<v1::Changed> Resume(const v1::ResumeRequest& request, std::optional<uid_t> user);
   absl::StatusOr<v1::Changed> SetShare(const v1::SetShareRequest& request);
+  absl::StatusOr<v1::Reservation> SetReservation(const v1::SetReservationRequest& request);
 
  private:
   Workers& workers_;

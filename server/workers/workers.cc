@@ -66,6 +66,10 @@ void Workers::Flush(size_t first, size_t end) {
   if (end - first == devices_.size()) queue_records_.Flush();
 }
 
+size_t Workers::Count(const WorkerTable::Filter& filter) {
+  return With([&](const WorkerTable& table) { return table.Select(filter).size(); });
+}
+
 void Workers::Reap() {
   const MutexLock lock(retiring_mutex_);
   for (WorkerTable::Ended& worker :

@@ -47,6 +47,8 @@ class Workers {
     return action(table_);
   }
 
+  size_t Count(const WorkerTable::Filter& filter);
+
   // Removes the workers whose processes are gone, and in time their files.
   void Reap();
   // Stores the last figures of a worker that is no longer in the table.
