@@ -54,7 +54,7 @@ ShareEvidence Inspector::EvidenceOf(const GpuShare& share) const {
 std::optional<Finding> Inspector::Lag(const GpuShare& share) const {
   const Worker& worker = *share.worker;
   const bool has_job = worker.processes.job().has_value();
-  if (worker.kept_out() || (worker.leaving() && (!has_job || share.up_to_date())))
+  if (worker.absent() || (worker.leaving() && (!has_job || share.up_to_date())))
     return std::nullopt;
   if (!share.up_to_date() && (worker.silent(now_ns_) || worker.orphan)) {
     return Found(Finding::SUPERVISOR_SILENT,
@@ -131,7 +131,7 @@ Findings Inspector::WhyUnprotected(const GpuShare& share) const {
 const GpuShare* Inspector::Awaited(const GpuShare& share) const {
   for (const GpuShare* other : gpu_.shares()) {
     const Worker& worker = *other->worker;
-    if (other == &share || other->up_to_date() || worker.kept_out()) continue;
+    if (other == &share || other->up_to_date() || worker.absent()) continue;
     if (MustWaitFor(share.claim.realtime,
                     {.realtime = worker.realtime(),
                      .command = worker.command(),

@@ -71,6 +71,7 @@ void Tracker::TakeReport(GpuShare& share, const v1::SyncRequest& report, int64_t
   const auto before = recorded();
   worker.state = report.state();
   worker.signalled = report.signalled();
+  worker.backing_off = report.backing_off();
   worker.heard_at_ns = now_ns;
   const v1::SyncRequest& part = PartOf(report, share.part);
   share.activity.Add(part, now_ns);

@@ -109,7 +109,8 @@ struct Worker {
   std::map<pid_t, std::string> strays;  // Its processes on other GPUs, and those GPUs.
   v1::Yielding yielding;
   Move move;
-  bool signalled = false;  // As in SyncRequest.
+  bool signalled = false;    // As in SyncRequest,
+  bool backing_off = false;  // and so is this.
 
   GpuShare& AddShare(size_t device, Claim claim);
   GpuShare& share() { return shares.front(); }
@@ -145,6 +146,8 @@ struct Worker {
                                   return one.claim.awaits_memory;
                                 }));
   }
+  // Whether it has no process, and is not about to start one.
+  bool absent() const { return kept_out() || (backing_off && !processes.job()); }
   bool up_to_date() const { return std::ranges::all_of(shares, &GpuShare::up_to_date); }
   bool silent(int64_t now_ns) const {
     return now_ns - heard_at_ns > std::max(3 * kSecond, 2 * sync_after_ns);

@@ -146,6 +146,15 @@ TEST_F(CommandTest, RestartRunsItAgainUntilItSucceedsAndAStopIsFinal) {
   EXPECT_FALSE(failing.Finish().exit.ok());
 }
 
+TEST_F(CommandTest, OneThatWaitsToBeRestartedDoesNotKeepThePolicyFromBeingInForce) {
+  Program& failing = Start("gpuworker --class bulk --restart -- false");
+  ASSERT_TRUE(failing.Logs("again in 2 s"));
+  EXPECT_TRUE(Eventually([&] {
+    const v1::Status status = Status();
+    return status.workers(0).state() == v1::STARTING && status.devices(0).in_force();
+  }));
+}
+
 TEST_F(CommandTest, OnTheHostBulkHasTheIdleClass) {
   EXPECT_THAT(Shell("chrt -p $$").out, HasSubstr("SCHED_IDLE"));
 }

@@ -28,6 +28,7 @@ class Restarts {
   void Describe(v1::SyncRequest& state) const {
     state.set_restarts(count_);
     state.set_restart_cause(cause_);
+    state.set_backing_off(!Due());
   }
 
  private:
