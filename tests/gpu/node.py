@@ -16,6 +16,7 @@ from unittest import mock
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 LIB = Path(shutil.which("gpuworker") or "gpuworker").resolve().parent.parent / "lib"
 LOADS = LIB.parent / "share/gpulane/scenarios/programs"
+SWITCH_TIMES: dict[str, str] = {}
 os.environ["PYTHONPATH"] = os.pathsep.join([str(LIB / "python"), os.environ.get("PYTHONPATH", "")])
 # So that being stopped unwinds, and stops what has been started.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -103,8 +104,12 @@ def coordinator(*options):
         os.environ["GPULANE_ADDRESS"] = f"unix:{directory}/socket"
         first = [] if "--device" in options else ["--device", "0"]
         command = ["gpucoordinator", *first, "--state-dir", directory, *options]
+        # A node times a switch only once, and that takes seconds.
+        for name, text in SWITCH_TIMES.items():
+            Path(directory, name).write_text(text)
         with Process(command) as process:
             yield await_ready(process)
+        SWITCH_TIMES.update({one.name: one.read_text() for one in Path(directory).glob("switch-*")})
 
 
 def worker(name, options, command=(), **variables):
