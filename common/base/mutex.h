@@ -1,6 +1,7 @@
 // A mutex that says what it guards, in a way that clang checks. Standard library only.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 
 #ifdef __clang__
@@ -18,7 +19,16 @@ namespace gpulane {
 // NOLINTBEGIN(readability-identifier-naming): a condition variable needs the standard's names.
 class GPULANE_LOCKING(capability("mutex")) Mutex {
  public:
-  void lock() GPULANE_LOCKING(acquire_capability()) { mutex_.lock(); }
+  // It tries for a moment first. A launch shares locks with the agent's thread, which holds them
+  // for a microsecond, and waking from a sleep takes tens.
+  void lock() GPULANE_LOCKING(acquire_capability()) {
+    if (mutex_.try_lock()) return;
+    const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
+    while (std::chrono::steady_clock::now() < until) {
+      if (mutex_.try_lock()) return;
+    }
+    mutex_.lock();
+  }
   void unlock() GPULANE_LOCKING(release_capability()) { mutex_.unlock(); }
   bool try_lock() GPULANE_LOCKING(try_acquire_capability(true)) { return mutex_.try_lock(); }
 

@@ -38,6 +38,11 @@ CUevent Bursts::Launch(int64_t now_ns, Context& context, const LaunchTrail& laun
   return start_;
 }
 
+bool Bursts::EndIsAwaited(int64_t now_ns) const {
+  return last_awaited_ && waited_.load(std::memory_order_relaxed) &&
+         std::max(last_length_ns_, now_ns - due_ns_) < kShortBurstNs;
+}
+
 void Bursts::SeenIdle(int64_t now_ns) {
   if (!open()) return;
   if (idle_ns_ == 0) idle_ns_ = now_ns;
@@ -55,6 +60,7 @@ void Bursts::End(int64_t now_ns, bool awaited) {
   const int64_t end_ns = std::max(idle_ns_, due_ns_);
   const int64_t error_ns = awaited ? 0 : std::max<int64_t>(end_ns - busy_ns_, 0);
   last_length_ns_ = end_ns - due_ns_;
+  last_awaited_ = awaited;
   // The list is bounded, in case the thread that takes them has been held up.
   if (error_ns < kSuspensionNs && ended_.size() < abi::Channel::Ring::kCapacity * 4) {
     ended_.push_back({{.due_ns = due_ns_,

@@ -29,6 +29,9 @@ class Bursts {
   bool open() const { return open_.load(std::memory_order_relaxed); }
   bool settled() const { return !open() && ended_.empty(); }
   bool large() const { return open() && launches_.large > 0; }
+  // Whether the program is about to see the end itself, as it did the last one. Asking the driver
+  // meanwhile would only hold it up.
+  bool EndIsAwaited(int64_t now_ns) const;
 
   // Returns an event to record ahead of the work, if that begins a burst whose start is to be
   // timed.
@@ -61,6 +64,7 @@ class Bursts {
   int64_t launching_until_ns_ = 0;
   std::atomic<bool> waited_ = false;
   int64_t last_length_ns_ = 0;
+  bool last_awaited_ = false;
   uint64_t count_ = 0;
   std::vector<Ended> ended_;
 };
