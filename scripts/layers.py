@@ -9,7 +9,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # A folder, or a file at the top, may include those before it, and anything in common/.
 LAYERS = {
     "common": "abi base os wire cli gate gpu reports",
-    "server": "policy store mechanisms devices workers policy_switch node experiment rpc fleet options main",
+    "server": "policy store mechanisms devices workers policy_switch node experiment rpc fleet "
+    "options main",
     "worker": "include driver agent library preload runtime workloads calibrate job supervisor",
     "client": "connection scenario analysis result_file render experiment doctor commands main",
 }
