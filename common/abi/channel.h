@@ -69,9 +69,6 @@ class SharedText {
   std::array<std::atomic<char>, kSize> bytes_;
 };
 
-// Unlike a bool, it may hold any bits.
-using Flag = std::atomic<uint8_t>;
-
 // What a member's problem keeps from holding in it. As gpulane.v1.Member.Part.
 enum class Part : uint32_t { kLibrary, kPool, kMps };
 
@@ -128,7 +125,7 @@ struct PoolShape {
 // Where a command's processes run.
 struct Placement {
   PoolShape pool;
-  bool mps;
+  uint8_t mps;  // As a Flag.
 };
 
 // A command's placement may be left open until its first process initialises CUDA. That process
@@ -289,14 +286,14 @@ struct Channel {
   SharedText<4096> no_mps_directory;
   uint64_t memory_bytes;  // What the program is told that the GPU has; 0 for the truth.
   uint32_t anchor_sms;    // 0 for none.
-  bool realtime;
-  bool notice;  // Whether announcements count.
+  Flag realtime;
+  Flag notice;  // Whether announcements count.
 
   // From the supervisor, at any time. Each stands by itself.
   alignas(64) std::atomic<uint64_t> generation;  // Of the grant.
   std::atomic<int32_t> stream_priority;
-  std::atomic<bool> gate_kernels;
-  std::atomic<bool> gate_copies;
+  Flag gate_kernels;
+  Flag gate_copies;
   std::atomic<uint32_t> reserved_sms;
   std::atomic<Slices> slices;
   std::atomic<int64_t> switch_ns;  // As gpulane.v1.Grant's `switch_us`.

@@ -23,6 +23,9 @@
 
 namespace gpulane::abi {
 
+// Unlike a bool, it may hold any bits.
+using Flag = std::atomic<uint8_t>;
+
 // The largest page that Linux uses on this processor.
 #ifdef __x86_64__
 inline constexpr size_t kPageBytes = 4096;
@@ -171,7 +174,7 @@ struct alignas(kPageBytes) LaneFacts {
   std::atomic<int64_t> forced_ns;
   // Like `span_ns`, with no rare kernel left out; 0 if that is all there is to go by.
   std::atomic<int64_t> longest_ns;
-  std::atomic<bool> out_of_turn;
+  Flag out_of_turn;
   // Until then it runs on outside its turn, since a peer on another GPU waits for it.
   std::atomic<int64_t> overtime_until_ns;
 };

@@ -84,7 +84,7 @@ int64_t Hold::Apply(int64_t now_ns) {
   }
 
   const GateHolder::Held before = holder_.held();
-  holder_.SetRole({.kernels = channel_.gate_kernels, .copies = channel_.gate_copies});
+  holder_.SetRole({.kernels = channel_.gate_kernels != 0, .copies = channel_.gate_copies != 0});
   if (released_) holder_.Release(now_ns);
   const int64_t next_ns = released_ ? kNever : holder_.Hold(now_ns, needed_ns);
   const GateHolder::Held& held = holder_.held();
