@@ -157,6 +157,12 @@ TEST_F(PreloadTest, EachWaitForTheWorkEndsABurstAndReportsSaySo) {
   EXPECT_THAT(output.err, AllOf(HasSubstr("burst latency"), HasSubstr("3 launches")));
 }
 
+TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsThoughTheOneBeforeWas) {
+  StartCommand("job",
+               "--class realtime -- scripted proc open launch sync launch say=ready sleep=60000");
+  EXPECT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 2; }));
+}
+
 TEST_F(PreloadTest, AForkedChildDiesAsUsualAndItsParentGoesOn) {
   const Output output =
       Run("gpuworker --class bulk --name job -- scripted proc fork open launch fork launch sync");

@@ -230,7 +230,7 @@ int64_t Agent::Round(int64_t now_ns) {
   const int64_t next_ns = hold.Tend(NowNs(), renew);
   // Without MPS, a reading would take the GPU from the realtime worker that has closed the gate.
   if (!membership.bulk() || abi::Passes(membership.place().lane().word())) {
-    for (Context* context : all) context->TendClock();
+    for (Context* context : all) context->TendClock(membership.preempts());
   }
 
   membership.self().stalled_ns.store(seen.busy ? now_ns - progressed_ns_ : 0,

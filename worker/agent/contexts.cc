@@ -65,10 +65,12 @@ CUresult Context::WaitAtGate(CUstream stream, int64_t length_ns) const {
                                          CU_STREAM_WAIT_VALUE_GEQ);
 }
 
-void Context::TendClock() {
+void Context::TendClock(bool preempts) {
   const MutexLock lock(clock_mutex_);
   // Readings are rare while nothing is being timed.
-  const bool wanted = NowNs() - timed_ns_ < 200 * kMillisecond;
+  // One that preempts takes the GPU for a reading too, and a job that came meanwhile would wait for
+  // a switch each way. Just after a job is when that is least likely.
+  const bool wanted = NowNs() - timed_ns_ < (preempts ? 200 * kMicrosecond : 200 * kMillisecond);
   while (clock_.Tend(NowNs(), wanted)) {
   }
 }

@@ -40,7 +40,7 @@ class Context {
 
   CUcontext handle() const { return handle_; }
   // Takes a reading of the GPU's clock if one is due.
-  void TendClock();
+  void TendClock(bool preempts);
   // Nothing unless the event has happened.
   std::optional<ClockMap::HostTime> TimeOf(CUevent event);
   // Null unless the worker has asked for one, and is under MPS.

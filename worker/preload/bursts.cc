@@ -11,6 +11,8 @@ constexpr int64_t kIdleToEndNs = 100 * kMicrosecond;
 // Timing a start costs a microsecond, so of short bursts only some are timed.
 constexpr int64_t kShortBurstNs = 100 * kMicrosecond;
 constexpr uint64_t kTimeEvery = 8;
+// The most by which an end is seen late, if the program waits for it only sometimes.
+constexpr int64_t kLongestUnaskedNs = 2 * kMillisecond;
 // If nobody has looked for this long, the process was suspended, and the burst's end is not known.
 constexpr int64_t kSuspensionNs = 500 * kMillisecond;
 
@@ -39,8 +41,8 @@ CUevent Bursts::Launch(int64_t now_ns, Context& context, const LaunchTrail& laun
 }
 
 bool Bursts::EndIsAwaited(int64_t now_ns) const {
-  return last_awaited_ && waited_.load(std::memory_order_relaxed) &&
-         std::max(last_length_ns_, now_ns - due_ns_) < kShortBurstNs;
+  return last_awaited_ && waited_.load(std::memory_order_relaxed) && !agent_.membership.bulk() &&
+         now_ns - due_ns_ < std::min(2 * last_length_ns_, kLongestUnaskedNs) + kShortBurstNs;
 }
 
 void Bursts::SeenIdle(int64_t now_ns) {

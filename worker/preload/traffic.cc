@@ -308,7 +308,9 @@ bool Traffic::AskStreams() {
   std::vector<std::pair<Track*, uint64_t>> asked;
   {
     const MutexLock lock(mutex_);
-    if (!bursts_.open() || bursts_.EndIsAwaited(NowNs())) return false;
+    if (!bursts_.open()) return false;
+    if (bursts_.EndIsAwaited(NowNs()) && std::ranges::count_if(tracks_, &Track::busy) == 1)
+      return false;
     for (Track& track : tracks_) {
       if (track.last != 0 &&
           (captures_.empty() || track.tail != nullptr || agent_.ending() != Agent::Ending::kNone))
