@@ -212,7 +212,8 @@ void Inspector::DescribeWorker(const GpuShare& share, v1::WorkerStatus& status) 
   Judge(share.recent_requests.At(now_ns_), share.requests_problem, *status.mutable_objectives());
   if (gpu_.health.processes && table_.HasHostPids())
     status.set_used_memory_bytes(gpu_.UsedMemory(share));
-  if (const std::optional<double> part = TimeShareOf(share, gpu_.shares(), now_ns_))
+  if (const std::optional<double> part =
+          TimeShareOf(share, gpu_.shares(), gpu_.info.capacity.bulk_minimum_share, now_ns_))
     status.set_time_share(*part);
   if (worker.command()) DescribeParts(gpu_.info, EvidenceOf(share), status);
 }

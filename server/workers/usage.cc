@@ -25,9 +25,8 @@ double WantedPart(const GpuShare& bulk, int64_t now_ns) {
 }  // namespace
 
 std::optional<double> TimeShareOf(const GpuShare& share, const std::vector<GpuShare*>& shares,
-                                  int64_t now_ns) {
+                                  double bulk_minimum_share, int64_t now_ns) {
   if (!share.claim.can_use_gate()) return std::nullopt;
-  if (share.claim.realtime) return BusyPart(share, now_ns);
   // Bulk workers divide what is left by those that interrupt or pause them.
   double left = 1;
   double wanted = 0;
@@ -39,7 +38,10 @@ std::optional<double> TimeShareOf(const GpuShare& share, const std::vector<GpuSh
       left -= BusyPart(*other, now_ns);
     }
   }
-  left = std::max(left, 0.0);
+  const double assured = std::min(wanted, bulk_minimum_share);
+  if (share.claim.realtime)
+    return std::min(BusyPart(share, now_ns), left < assured ? 1 - assured : 1);
+  left = std::max(left, assured);
   return WantedPart(share, now_ns) * (wanted > left ? left / wanted : 1);
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/wire/process_id.h"
 #include "server/workers/records.h"
+#include "server/workers/usage.h"
 #include "tests/support/table_fixture.h"
 
 namespace gpulane::testing {
@@ -159,6 +160,25 @@ TEST(FindingTest, EveryKindHasASentenceOfItsOwn) {
     EXPECT_GT(text.size(), 10U) << kind;
     EXPECT_TRUE(sentences.insert(text).second) << text;
   }
+}
+
+TEST_F(WorkersTest, BulkBesideAServerThatIsAlwaysBusyIsSaidToHaveItsMinimumShare) {
+  Worker& server = Admit(Request(v1::REALTIME));
+  Worker& bulk = AdmitCommand();
+  server.share().orders.mutable_grant()->set_preempts(true);
+  v1::SyncRequest report;
+  v1::BusySpan& span = *report.add_busy();
+  span.set_begin_ns(now_ns_);
+  span.set_end_ns(now_ns_ += kSecond);
+  span.set_busy_ns(kSecond);
+  const auto part = [&](Worker& worker) {
+    return TimeShareOf(worker.share(), table_.gpus()[0].shares(), 0.1, now_ns_).value_or(-1);
+  };
+  table_.tracker(0).TakeReport(server.share(), report, now_ns_);
+  EXPECT_NEAR(part(server), 1, 0.01);
+  table_.tracker(0).TakeReport(bulk.share(), report, now_ns_);
+  EXPECT_NEAR(part(server), 0.9, 0.01);
+  EXPECT_NEAR(part(bulk), 0.1, 0.01);
 }
 
 }  // namespace
