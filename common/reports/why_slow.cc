@@ -30,13 +30,15 @@ std::string LargestPartText(const v1::SlowJob& job) {
 
 std::string WhySlow(const v1::SlowJob& job) {
   if (job.on_device().empty()) return LargestPartText(job);
+  // A job that is far shorter than the neighbour's kernels has not waited for one to end.
+  const bool passed = job.on_device_added_us() > 0 && job.latency_us() < job.on_device_job_us() / 4;
   const std::string neighbour =
       job.on_device() +
-      (job.on_device_job_us() > 0
+      (job.on_device_job_us() > 0 && !passed
            ? fmt::format(" ({} at a time)", TimeCell(true, job.on_device_job_us()))
            : "");
   const bool unexplained = job.on_device_added_us() < job.latency_us() / 2;
-  if (job.cause() == v1::SlowJob::WAITING && (!unexplained || job.behind_own_us() == 0))
+  if (job.cause() == v1::SlowJob::WAITING && !passed && (!unexplained || job.behind_own_us() == 0))
     return "it waited behind " + neighbour;
   // A stored result may name a neighbour that was only present.
   if (job.on_device_added_us() == 0) return LargestPartText(job);

@@ -237,6 +237,19 @@ TEST(BlameTest, AWaitBehindItsOwnJobsIsNobodyElses) {
   EXPECT_EQ(WhySlow(report.slowest(0)), "it waited behind its own earlier jobs");
 }
 
+TEST(BlameTest, AShortWaitIsNotPutDownToTheLengthOfANeighboursKernels) {
+  v1::SlowJob job;
+  job.set_cause(v1::SlowJob::WAITING);
+  job.set_on_device("train");
+  job.set_on_device_job_us(1670);
+  job.set_on_device_added_us(26);
+  job.set_latency_us(48);
+  EXPECT_EQ(WhySlow(job), "train added 26.0 µs");
+  job.set_on_device_added_us(1400);
+  job.set_latency_us(1500);
+  EXPECT_EQ(WhySlow(job), "it waited behind train (1.67 ms at a time)");
+}
+
 TEST(RecordRingTest, AFullRingCountsWhatItLosesAndKeepsTheRestInOrder) {
   const auto ring = std::make_unique<abi::Channel::Ring>();
   for (int lap = 0; lap < 2; ++lap) {
