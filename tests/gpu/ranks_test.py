@@ -1,5 +1,6 @@
 """Data-parallel PyTorch with real NCCL, as one bulk worker. SeveralGpusTest needs two GPUs."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -19,15 +20,16 @@ def torchrun(steps, *options):
     return [*launcher, "--master-addr", "127.0.0.1", PROGRAMS / "repeatable.py", steps, *options]
 
 
-class RanksTest(NodeTest):
-    def train_bare(self, gpus, steps):
-        """Returns the losses."""
-        with Process(torchrun(steps), CUDA_VISIBLE_DEVICES=gpus) as bare:
-            return loads.results(bare.finish()[:-1])
+@functools.cache
+def losses_bare(gpus):
+    with Process(torchrun(300), CUDA_VISIBLE_DEVICES=gpus) as bare:
+        return loads.results(bare.finish()[:-1])
 
+
+class RanksTest(NodeTest):
     def train_beside_a_server(self, gpus):
-        expected = self.train_bare(gpus, 300)
-        _, (_, solo_us) = loads.serving_alone("resnet", 1000)[None]
+        expected = losses_bare(gpus)
+        _, (_, solo_us) = loads.serving_alone("resnet", 2000)[None]
         self.keep(coordinator("--device", gpus))
         server = self.keep(worker("server", "--class realtime --device 0", loads.serve("resnet")))
         server.await_lines(1)
@@ -59,7 +61,7 @@ class OneGpuTest(RanksTest):
         self.train_beside_a_server("0")
 
     def test_two_ranks_finish_outside_mps(self):
-        expected = self.train_bare("0", 10)
+        expected = losses_bare("0")[:10]
         self.keep(coordinator())
         trainer = self.keep(worker("train", "--class bulk --mps off", torchrun(10)))
         self.assertEqual(loads.results(trainer.finish()[:-1]), expected)
@@ -73,7 +75,7 @@ class SeveralGpusTest(RanksTest):
         self.assertEqual([int(part["launches"]) > 0 for part in parts], [True, True])
 
     def test_two_workers_take_turns_on_both_gpus(self):
-        expected = self.train_bare("0,1", 200)
+        expected = losses_bare("0,1")[:200]
         self.keep(coordinator("--device", "0,1"))
         options = "--class bulk --gpus 2 --limit 100%"
         ports = [{"PET_MASTER_PORT": str(29500 + os.getpid() % 1000 + i)} for i in range(2)]

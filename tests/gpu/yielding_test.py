@@ -1,8 +1,10 @@
 """Pauses, limits, weights, the queue and parking, judged by unmodified PyTorch programs."""
 
 import sys
+import tempfile
 import time
 import unittest
+from pathlib import Path
 
 import loads
 from node import PROGRAMS, NodeTest, Process, ask, await_ready, coordinator, named, wait_for, worker
@@ -23,7 +25,7 @@ class YieldingTest(NodeTest):
         return self.keep(worker(name, f"--class bulk {options}", loads.train("transformer")))
 
     def test_a_pause_is_prompt_and_leaves_the_server_alone(self):
-        _, (_, solo_us) = loads.serving_alone("resnet", 1000)[None]
+        _, (_, solo_us) = loads.serving_alone("resnet", 2000)[None]
         step_s = 1 / loads.training_alone("transformer")
         self.keep(coordinator())
         server = self.keep(worker("server", "--class realtime", loads.serve("resnet")))
@@ -91,7 +93,8 @@ class YieldingTest(NodeTest):
 
     def test_a_server_evicts_a_trainer_which_then_goes_on(self):
         self.keep(coordinator())
-        command = repeatable(1500, "--hold-gib", 50)
+        enough = Path(self.keep(tempfile.TemporaryDirectory()), "enough")
+        command = repeatable(100_000, "--hold-gib", 50, "--until", enough)
         trainer = self.keep(worker("train", "--class bulk --evict park", command))
         trainer.await_lines(20)
         began = time.monotonic()
@@ -104,7 +107,8 @@ class YieldingTest(NodeTest):
             server.finish()
         back_s = timed(lambda: trainer.await_lines(steps + 2))
         print(f"50 GiB: the server was admitted in {admitted_s:.1f} s; back in {back_s:.1f} s")
-        self.assertEqual(len(trainer.finish()), 1501)
+        enough.touch()
+        trainer.finish()  # It checks what it has held.
 
     def test_six_jobs_keep_their_order_through_a_restart(self):
         first = self.keep(coordinator())

@@ -51,7 +51,8 @@ for _ in range(arguments.steps):
         print(time.monotonic_ns(), value.hex(), flush=True)
     if arguments.until:
         ends = torch.tensor(int(os.path.exists(arguments.until)), device="cuda")
-        dist.all_reduce(ends)
+        if ranks > 1:
+            dist.all_reduce(ends)
         if ends.item():
             break
 
