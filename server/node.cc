@@ -121,6 +121,7 @@ void Node::TendSlowly(const std::stop_token& stop) {
   for (int round = 0; !stop.stop_requested(); ++round) {
     stopper_.EndUntendedJobs();
     if (round % 3 == 0) FindUnreaped(workers_);
+    if (round % 10 == 5) NoteDescendants(workers_);
     if (round % 10 == 0) strays.Find(workers_, other_gpus_.processes());
     policies_.Tend(/*renew=*/round % 10 == 0);
     WaitUntil([&] { return stop.stop_requested(); }, 100 * kMillisecond, 25 * kMillisecond);

@@ -90,11 +90,15 @@ void ProcessTree::Restore(const ProcessIdentity& job, const ProcessIdentity& rea
   }
 }
 
+void ProcessTree::NoteDescendants(std::vector<ProcessIdentity> descendants) {
+  descendants_ = std::move(descendants);
+  descendants_.resize(std::min(descendants_.size(), kLargestTree));
+}
+
 void ProcessTree::TakeSearch(const std::vector<ProcessIdentity>& found, bool last) {
+  NoteDescendants(found);
   found_.clear();
-  for (const ProcessIdentity& identity : found) {
-    if (found_.size() < kLargestTree) found_.push_back(table_->Watch(identity));
-  }
+  for (const ProcessIdentity& identity : descendants_) found_.push_back(table_->Watch(identity));
   found_none_ = last && found.empty();
 }
 

@@ -64,6 +64,11 @@ class ProcessTree {
   void Restore(const ProcessIdentity& job, const ProcessIdentity& reaper,
                const std::vector<ProcessIdentity>& members, int64_t now_ns);
 
+  // All that were last seen below the reaper, or found by a search. One of them that has dropped
+  // its variables can be told by nothing else, once the reaper is dead.
+  const std::vector<ProcessIdentity>& descendants() const { return descendants_; }
+  void NoteDescendants(std::vector<ProcessIdentity> descendants);
+
   // With the reaper dead or not known, a command's processes must be searched for by a variable
   // that they inherit. That can wait, and so is left to the caller.
   bool NeedsSearch() const { return command_ && !reaper_.Alive(); }
@@ -84,6 +89,7 @@ class ProcessTree {
   std::optional<WatchedProcess> job_;
   std::map<pid_t, Member> members_;
   std::vector<WatchedProcess> found_;
+  std::vector<ProcessIdentity> descendants_;
   bool found_none_ = false;
 };
 

@@ -26,26 +26,63 @@ std::vector<Sighting> Unowned(WorkerTable& table) {
 
 }  // namespace
 
-std::vector<ProcessIdentity> FindMarked(const std::string& session) {
+std::vector<ProcessIdentity> FindMarked(const std::string& session,
+                                        const std::vector<ProcessIdentity>& known) {
+  std::vector<pid_t> living;
+  for (const ProcessIdentity& identity : known) {
+    if (Process::Open(identity).ok()) living.push_back(identity.pid);
+  }
   std::vector<ProcessIdentity> found;
-  for (const ProcessInfo& info : ProcessesWithVariable(MarkOf(session)))
+  for (const ProcessInfo& info : ProcessesWithVariable(MarkOf(session), living))
     found.push_back(info.identity);
   return found;
 }
 
+void NoteDescendants(Workers& workers) {
+  std::vector<pid_t> reapers;
+  std::map<pid_t, std::string> sessions;
+  workers.Peek([&](const WorkerTable& table) {
+    for (const Worker* worker : table.Select(&Worker::command)) {
+      if (worker->processes.NeedsSearch()) continue;
+      sessions[reapers.emplace_back(worker->processes.reaper().pid())] = worker->session;
+    }
+  });
+  if (reapers.empty()) return;
+  std::map<std::string, std::vector<ProcessIdentity>> found;
+  // Parents come before their children.
+  for (const ProcessInfo& info : Descendants(reapers)) {
+    const std::string& session =
+        sessions.emplace(info.identity.pid, sessions[info.parent]).first->second;
+    found[session].push_back(info.identity);
+  }
+  workers.Peek([&](const WorkerTable& table) {
+    for (auto& [session, descendants] : found) {
+      // If its reaper has died meanwhile, some may be missing.
+      if (Worker* worker = table.Find(session);
+          worker != nullptr && !worker->processes.NeedsSearch())
+        worker->processes.NoteDescendants(std::move(descendants));
+    }
+  });
+}
+
 void FindUnreaped(Workers& workers) {
-  std::map<std::string, bool> wanted;  // By session: whether its gpuworker has ended.
+  struct Wanted {
+    std::string session;
+    bool orphan;
+    std::vector<ProcessIdentity> known;
+  };
+  std::vector<Wanted> wanted;
   workers.Peek([&](const WorkerTable& table) {
     for (const Worker* worker : table.Select(AnyWorker)) {
       const bool runs = worker->processes.job().has_value();
       if ((worker->orphan || runs) && worker->processes.NeedsSearch())
-        wanted[worker->session] = worker->orphan;
+        wanted.push_back({worker->session, worker->orphan, worker->processes.descendants()});
     }
   });
-  for (const auto& [session, orphan] : wanted) {
-    const std::vector<ProcessIdentity> found = FindMarked(session);
+  for (const Wanted& one : wanted) {
+    const std::vector<ProcessIdentity> found = FindMarked(one.session, one.known);
     workers.Peek([&](const WorkerTable& table) {
-      if (Worker* worker = table.Find(session)) worker->processes.TakeSearch(found, orphan);
+      if (Worker* worker = table.Find(one.session)) worker->processes.TakeSearch(found, one.orphan);
     });
   }
 }

@@ -9,8 +9,13 @@
 
 namespace gpulane {
 
-// The processes that have inherited that session, and their descendants.
-std::vector<ProcessIdentity> FindMarked(const std::string& session);
+// The processes that have inherited that session, what is left of the `known`, and their
+// descendants.
+std::vector<ProcessIdentity> FindMarked(const std::string& session,
+                                        const std::vector<ProcessIdentity>& known = {});
+
+// For each command whose reaper lives.
+void NoteDescendants(Workers& workers);
 
 // For each command whose reaper has died.
 void FindUnreaped(Workers& workers);

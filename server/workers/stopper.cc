@@ -73,6 +73,7 @@ std::vector<Stopper::Target> Stopper::Targets(const WorkerTable::Filter& filter)
       if (processes.job()) target.known.push_back(processes.job()->identity);
       for (const auto& [pid, member] : processes.members())
         target.known.push_back(member.process.identity);
+      std::ranges::copy(processes.descendants(), std::back_inserter(target.known));
     }
     return targets;
   });

@@ -81,6 +81,22 @@ TEST_F(OrphansTest, AndAfterGpuworkerAndItsReaperAre) {
   ExpectLatecomerGatedAndStoppable(worker);
 }
 
+TEST_F(OrphansTest, AndSoDoesOneThatHasDroppedItsVariablesAndLostItsParent) {
+  Program& worker =
+      Start("gpuworker --class bulk --name train -- sh -c",
+            {"(env -i sleep 100 & echo $! >$0); echo ready; exec sleep 100", directory_ / "pid"});
+  ASSERT_TRUE(Eventually([&] { return worker.Said("ready"); }));
+  const pid_t pid = std::stoi(ReadFileEnd(directory_ / "pid"));
+  Settled(1);
+  // Nothing shows when the coordinator has looked, which it does each second.
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  const pid_t reaper = ReaperOf(worker);
+  worker.Stop(SIGKILL);
+  kill(reaper, SIGKILL);
+  EXPECT_TRUE(Run("gpuctl stop train").exit.ok());
+  EXPECT_FALSE(Exists(pid));
+}
+
 TEST_F(OrphansTest, WithItsReaperKilledACommandRunsOnAndKeepsItsExitStatus) {
   Program& worker = Start("gpuworker --class bulk -- sh -c",
                           {"until test -e $0; do sleep 0.05; done; exit 7", directory_ / "go"});
