@@ -23,8 +23,10 @@ void Activity::Add(const v1::SyncRequest& report, int64_t now_ns) {
       spans_.push_back(span);
   }
   while (spans_.size() > kMostSpans ||
-         (!spans_.empty() && spans_.front().end_ns() < now_ns - 2 * kMemoryNs))
+         (!spans_.empty() && spans_.front().end_ns() < now_ns - 2 * kMemoryNs)) {
+    known_since_ns_ = spans_.front().end_ns();
     spans_.pop_front();
+  }
 }
 
 Activity::Presence Activity::During(int64_t begin_ns, int64_t end_ns, bool carries_on) const {

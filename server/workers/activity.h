@@ -24,9 +24,12 @@ class Activity {
   void Add(const v1::SyncRequest& report, int64_t now_ns);
   // A worker that `carries_on` is taken to be still doing what it last reported.
   Presence During(int64_t begin_ns, int64_t end_ns, bool carries_on) const;
+  // It has forgotten what came before this. With many short jobs, that is not long ago.
+  int64_t known_since_ns() const { return known_since_ns_; }
 
  private:
   std::deque<v1::BusySpan> spans_;
+  int64_t known_since_ns_ = 0;
 };
 
 }  // namespace gpulane

@@ -8,7 +8,8 @@ namespace {
 // The part of its last few seconds in which it had work on the device, running or not.
 double BusyPart(const GpuShare& share, int64_t now_ns) {
   const Worker& worker = *share.worker;
-  const int64_t begin_ns = std::max(now_ns - Activity::kMemoryNs + kSecond, worker.joined_ns);
+  const int64_t begin_ns = std::max(
+      {now_ns - Activity::kMemoryNs + kSecond, worker.joined_ns, share.activity.known_since_ns()});
   if (worker.heard_at_ns <= begin_ns) return 0;
   return std::min(share.activity.During(begin_ns, worker.heard_at_ns, /*carries_on=*/false).part,
                   1.0);

@@ -137,6 +137,13 @@ TEST_F(PauseTest, WeightsAreLiveAndTheLighterWaitsLonger) {
   EXPECT_FALSE(StatusOf("heavy").granted().takes_turns());
 }
 
+TEST_F(PauseTest, ATrainerThatLaunchesFarAheadIsSaidToHaveTheGpuWhileItWaits) {
+  StartCoordinator("--device 0");
+  StartCommand("train",
+               "--class bulk -- scripted proc open length=10 launches=600 say=ready await=never");
+  EXPECT_TRUE(Eventually([&] { return StatusOf("train").time_share() > 0.8; }));
+}
+
 TEST_F(PauseTest, AWorkerThatLoadsAKernelOutOfTurnGetsItsTurn) {
   StartCoordinator("--device 0");
   StartTrainer("heavy", "--weight 3");

@@ -181,5 +181,19 @@ TEST_F(WorkersTest, BulkBesideAServerThatIsAlwaysBusyIsSaidToHaveItsMinimumShare
   EXPECT_NEAR(part(bulk), 0.1, 0.01);
 }
 
+TEST_F(WorkersTest, AServerWithMoreJobsThanAreRememberedIsSaidToHaveAllItsTime) {
+  Worker& server = Admit(Request(v1::REALTIME));
+  for (int job = 0; job < 1000; ++job) {
+    v1::SyncRequest report;
+    v1::BusySpan& span = *report.add_busy();
+    span.set_begin_ns(now_ns_ += 6 * kMillisecond);
+    span.set_end_ns(now_ns_ += 2 * kMillisecond);
+    span.set_busy_ns(2 * kMillisecond);
+    table_.tracker(0).TakeReport(server.share(), report, now_ns_);
+  }
+  EXPECT_NEAR(TimeShareOf(server.share(), table_.gpus()[0].shares(), 0.1, now_ns_).value_or(-1),
+              0.25, 0.01);
+}
+
 }  // namespace
 }  // namespace gpulane::testing

@@ -8,6 +8,7 @@
 #include "common/reports/why_slow.h"
 #include "gpulane/v1/session.pb.h"
 #include "worker/driver/job_error.h"
+#include "worker/supervisor/session/activity_log.h"
 #include "worker/supervisor/session/record_aggregator.h"
 #include "worker/workloads/host_workloads.h"
 
@@ -269,6 +270,25 @@ TEST(WorkloadCheckTest, AResultPassesOnceAndOnlyWhenEveryBlockHasRun) {
     for (uint32_t block = 1; block < workload->blocks(); ++block) workload->RunBlock(block);
     EXPECT_THROW(workload->CheckResult(), JobError);
   }
+}
+
+TEST(ActivityLogTest, TheOutlineOfManyJobsKeepsTheirSumAndThePlaceOfALongOne) {
+  ActivityLog log;
+  for (int64_t job = 1; job <= 300; ++job) {
+    const int64_t begin_ns = job * 100 * kMillisecond;
+    log.AddJob(
+        {.started_ns = begin_ns, .finished_ns = begin_ns + (job == 7 ? 90 : 1) * kMillisecond});
+  }
+  v1::SyncRequest request;
+  log.Fill(request, 0);
+  EXPECT_EQ(request.busy_size(), ActivityLog::kMostSpans);
+  int64_t busy_ns = 0;
+  for (const v1::BusySpan& span : request.busy()) {
+    busy_ns += span.busy_ns();
+    EXPECT_EQ(span.longest_ns() == 90 * kMillisecond,
+              span.end_ns() - span.begin_ns() == 90 * kMillisecond);
+  }
+  EXPECT_EQ(busy_ns, 389 * kMillisecond);
 }
 
 }  // namespace

@@ -129,10 +129,11 @@ uint64_t ChannelEnd::Collect(RecordAggregator& figures, bool gated, bool ended,
   waits_.Release(now_ns, ended, take);
   if (ActivityLog* activity_log = figures.activity_log()) {
     activity_log->AddHolds(channel_->holds, device());
-    // Its work has to have been launched before it runs, and has lately run on for up to a span.
-    if (!realtime_ && launches > 0)
-      activity_log->AddLaunching(collected_ns_, now_ns + std::min(span_ns_, kSecond), span_ns_,
-                                 device());
+    // A trainer launches a whole step in a part of the time that it takes. Its work has lately run
+    // on for up to a span.
+    if (!realtime_ && (launches > 0 || memory_.place().AtWork(now_ns)))
+      activity_log->AddWorking(collected_ns_, now_ns + std::min(span_ns_, kSecond), span_ns_,
+                               device());
   }
   if (!realtime_) {
     memory_.place().facts().span_ns = span_ns_;

@@ -15,6 +15,24 @@ constexpr size_t kPerPiece = 10'000;
 constexpr int64_t kSettleNs = 50 * kMillisecond;
 constexpr int64_t kLongestGapNs = 5 * kMillisecond;
 
+void Extend(v1::BusySpan& span, int64_t end_ns, int64_t busy_ns, int64_t length_ns) {
+  span.set_end_ns(std::max(span.end_ns(), end_ns));
+  span.set_busy_ns(std::min(span.busy_ns() + busy_ns, span.end_ns() - span.begin_ns()));
+  span.set_longest_ns(std::max(span.longest_ns(), length_ns));
+}
+
+// Makes room, and keeps both the sum of the busy times and the places of the longest.
+void JoinLeastBusy(std::vector<v1::BusySpan>& spans) {
+  const auto of_pair = [](auto first) { return first[0].busy_ns() + first[1].busy_ns(); };
+  auto least = spans.begin();
+  for (auto first = least; first + 1 != spans.end(); ++first) {
+    if (of_pair(first) < of_pair(least)) least = first;
+  }
+  least->set_begin_ns(std::min(least->begin_ns(), least[1].begin_ns()));
+  Extend(*least, least[1].end_ns(), least[1].busy_ns(), least[1].longest_ns());
+  spans.erase(least + 1);
+}
+
 }  // namespace
 
 void ActivityLog::AddJob(const abi::JobRecord& job) {
@@ -25,7 +43,7 @@ void ActivityLog::AddJob(const abi::JobRecord& job) {
   if (v1::Tracks* tracks = RoomAt(job.observed_ns)) ToProto(job, *tracks->add_jobs());
 }
 
-void ActivityLog::AddLaunching(int64_t begin_ns, int64_t end_ns, int64_t span_ns, uint32_t device) {
+void ActivityLog::AddWorking(int64_t begin_ns, int64_t end_ns, int64_t span_ns, uint32_t device) {
   const MutexLock lock(mutex_);
   AddBusy(begin_ns, end_ns, std::max<int64_t>(span_ns, 0), device);
 }
@@ -52,14 +70,10 @@ void ActivityLog::AddBusy(int64_t begin_ns, int64_t end_ns, int64_t length_ns, u
            length_ns / 4 <= last.longest_ns() && last.longest_ns() / 4 <= length_ns;
   };
   if (spans.empty() || !continues(spans.back())) {
-    if (spans.size() == kMostSpans)
-      spans.erase(std::ranges::min_element(spans, {}, &v1::BusySpan::busy_ns));
+    if (spans.size() == kMostSpans) JoinLeastBusy(spans);
     spans.emplace_back().set_begin_ns(begin_ns);
   }
-  v1::BusySpan& span = spans.back();
-  span.set_end_ns(std::max(span.end_ns(), end_ns));
-  span.set_busy_ns(std::min(span.busy_ns() + (end_ns - begin_ns), span.end_ns() - span.begin_ns()));
-  span.set_longest_ns(std::max(span.longest_ns(), length_ns));
+  Extend(spans.back(), end_ns, end_ns - begin_ns, length_ns);
 }
 
 v1::Tracks* ActivityLog::RoomAt(int64_t time_ns) {

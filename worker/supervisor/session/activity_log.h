@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <vector>
 
-#include <map>
 #include "common/abi/channel.h"
 #include "common/base/mutex.h"
 #include "gpulane/v1/session.pb.h"
@@ -20,9 +20,9 @@ class ActivityLog {
 
   // Its times must be in order.
   void AddJob(const abi::JobRecord& job);
-  // For a bulk command, which may never be idle: it has launched work between these two times.
+  // For a bulk command, which may never be idle: it has had work between these two times.
   // `device` is as in a job's record.
-  void AddLaunching(int64_t begin_ns, int64_t end_ns, int64_t span_ns, uint32_t device = 0);
+  void AddWorking(int64_t begin_ns, int64_t end_ns, int64_t span_ns, uint32_t device = 0);
   void AddHolds(const abi::HoldLog& log, uint32_t device = 0);
 
   // Moves the outline into the request, and adds the next piece of the trace if one is ready. A

@@ -27,6 +27,10 @@ struct GatePlace {
   abi::Lane& lane() const { return gate.lanes[ticket.slot]; }
   abi::TimeRule rule() const { return gate.rules[ticket.slot]; }
   abi::LaneFacts& facts() const { return gate.facts[ticket.slot]; }
+  // Whether it is known to have work in flight, and its gate is open.
+  bool AtWork(int64_t now_ns) const {
+    return facts().worked_ns > now_ns - 2 * abi::kWorkedStepNs && abi::Passes(lane().word());
+  }
   void ExpireLeases(int64_t now_ns) const { abi::ExpireLeases(gate, ticket.slot, now_ns); }
 };
 
