@@ -157,10 +157,12 @@ TEST_F(PreloadTest, EachWaitForTheWorkEndsABurstAndReportsSaySo) {
   EXPECT_THAT(output.err, AllOf(HasSubstr("burst latency"), HasSubstr("3 launches")));
 }
 
-TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsThoughTheOneBeforeWas) {
+TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsThoughAllBeforeWere) {
+  std::string loop;
+  for (int burst = 0; burst < 300; ++burst) loop += "launch sync sleep=1 ";
   StartCommand("job",
-               "--class realtime -- scripted proc open launch sync launch say=ready sleep=60000");
-  EXPECT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 2; }));
+               "--class realtime -- scripted proc open " + loop + "launch say=ready sleep=60000");
+  EXPECT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 301; }));
 }
 
 TEST_F(PreloadTest, AForkedChildDiesAsUsualAndItsParentGoesOn) {

@@ -235,8 +235,11 @@ int64_t Agent::Round(int64_t now_ns) {
 
   membership.self().stalled_ns.store(seen.busy ? now_ns - progressed_ns_ : 0,
                                      std::memory_order_relaxed);
-  if (busy || seen.progress || next_ns - now_ns < kAlertForNs) active_ns_ = now_ns;
-  if (!membership.channel().realtime) return kRestingNapNs;
+  if (next_ns - now_ns < kAlertForNs) planned_ns_ = now_ns;
+  if (busy || seen.progress || planned_ns_ == now_ns) active_ns_ = now_ns;
+  const bool needless = seen.steady && now_ns - planned_ns_ > kAlertForNs &&
+                        !membership.preempts() && !membership.channel().marks_jobs;
+  if (!membership.channel().realtime || needless) return kRestingNapNs;
   const int64_t nap_ns = now_ns - active_ns_ < kAlertForNs ? kAlertNapNs : kRestingNapNs;
   return std::min(busy ? kBusyNapNs : nap_ns, next_ns - NowNs());
 }

@@ -22,6 +22,8 @@ class Agent {
       bool busy = false;
       bool progress = false;
       bool large = false;  // Whether that work may keep another worker's waiting.
+      // Whether the program sees its work end, so that a look would only disturb it.
+      bool steady = false;
     };
     virtual Seen Tend() = 0;
     // Bulk: the part of that which takes no lock and makes no call of the driver's. Returns whether
@@ -124,6 +126,7 @@ class Agent {
   // The thread's own.
   bool watcher_busy_ = false;
   int64_t active_ns_ = 0;
+  int64_t planned_ns_ = 0;  // When it last had a gate to close or open soon.
   int64_t progressed_ns_ = NowNs();
   int64_t renewed_ns_ = 0;
   abi::Slices checked_slices_;

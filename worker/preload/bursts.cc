@@ -11,6 +11,11 @@ constexpr int64_t kIdleToEndNs = 100 * kMicrosecond;
 // Timing a start costs a microsecond, so of short bursts only some are timed.
 constexpr int64_t kShortBurstNs = 100 * kMicrosecond;
 constexpr uint64_t kTimeEvery = 8;
+// In a steady loop, too few for them to make its p99.
+constexpr uint64_t kSteadyTimeEvery = 127;
+constexpr uint64_t kSteadyAfter = 64;
+// Between closer bursts the gate stays closed, and it is for the agent's thread to open it.
+constexpr int64_t kApartNs = 250 * kMicrosecond;
 // The most by which an end is seen late, if the program waits for it only sometimes.
 constexpr int64_t kLongestUnaskedNs = 2 * kMillisecond;
 // If nobody has looked for this long, the process was suspended, and the burst's end is not known.
@@ -28,11 +33,13 @@ CUevent Bursts::Launch(int64_t now_ns, Context& context, const LaunchTrail& laun
     return nullptr;
   }
   open_.store(true, std::memory_order_relaxed);
+  if (now_ns - (due_ns_ + last_length_ns_) < kApartNs) plain_in_a_row_ = 0;
   due_ns_ = launching_until_ns_ = now_ns;
   launches_ = launch;
   waited_.store(false, std::memory_order_relaxed);
   agent_.hold.Begin(now_ns, now_ns);
-  const bool timed = (count_++ % kTimeEvery == 0 || last_length_ns_ >= kShortBurstNs ||
+  const bool timed = (count_++ % (Steady(now_ns) ? kSteadyTimeEvery : kTimeEvery) == 0 ||
+                      last_length_ns_ >= kShortBurstNs ||
                       (launch.large > 0 && !copy && !agent_.membership.bulk())) &&
                      !agent_.membership.channel().marks_jobs.load(std::memory_order_relaxed);
   context_ = &context;
@@ -43,6 +50,11 @@ CUevent Bursts::Launch(int64_t now_ns, Context& context, const LaunchTrail& laun
 bool Bursts::EndIsAwaited(int64_t now_ns) const {
   return last_awaited_ && waited_.load(std::memory_order_relaxed) && !agent_.membership.bulk() &&
          now_ns - due_ns_ < std::min(2 * last_length_ns_, kLongestUnaskedNs) + kShortBurstNs;
+}
+
+bool Bursts::Steady(int64_t now_ns) const {
+  return plain_in_a_row_ >= kSteadyAfter &&
+         (!open() || (!large() && now_ns - due_ns_ < kShortBurstNs));
 }
 
 void Bursts::SeenIdle(int64_t now_ns) {
@@ -63,6 +75,8 @@ void Bursts::End(int64_t now_ns, bool awaited) {
   const int64_t error_ns = awaited ? 0 : std::max<int64_t>(end_ns - busy_ns_, 0);
   last_length_ns_ = end_ns - due_ns_;
   last_awaited_ = awaited;
+  const bool plain = awaited && launches_.large == 0 && last_length_ns_ < kShortBurstNs;
+  plain_in_a_row_ = plain ? plain_in_a_row_ + 1 : 0;
   // The list is bounded, in case the thread that takes them has been held up.
   if (error_ns < kSuspensionNs && ended_.size() < abi::Channel::Ring::kCapacity * 4) {
     ended_.push_back({{.due_ns = due_ns_,

@@ -32,6 +32,8 @@ class Bursts {
   // Whether the program is about to see the end itself, as it did the last one. Asking the driver
   // meanwhile would only hold it up.
   bool EndIsAwaited(int64_t now_ns) const;
+  // Whether its bursts have long been short, small and apart, and it has waited for each.
+  bool Steady(int64_t now_ns) const;
 
   // Returns an event to record ahead of the work, if that begins a burst whose start is to be
   // timed.
@@ -66,6 +68,7 @@ class Bursts {
   int64_t last_length_ns_ = 0;
   bool last_awaited_ = false;
   uint64_t count_ = 0;
+  uint64_t plain_in_a_row_ = 0;
   std::vector<Ended> ended_;
 };
 

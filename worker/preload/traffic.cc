@@ -294,8 +294,10 @@ Agent::Watcher::Seen Traffic::Tend() {
   RecordBursts();
   const MutexLock lock(mutex_);
   if (!bursts_.open()) collectives_.NoteIdle();
-  return {
-      .busy = bursts_.open(), .progress = launched || ended || sampled, .large = bursts_.large()};
+  return {.busy = bursts_.open(),
+          .progress = launched || ended || sampled,
+          .large = bursts_.large(),
+          .steady = bursts_.Steady(NowNs())};
 }
 
 bool Traffic::TendGate(int64_t now_ns) {
