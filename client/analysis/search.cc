@@ -61,7 +61,7 @@ std::vector<std::vector<Choice>> UsualSteps(const Scenario& scenario, uint32_t s
 // The longest first, since that leaves bulk the most of the gaps between a job's launches.
 std::vector<std::vector<Choice>> SliceSteps() {
   std::vector<std::vector<Choice>> steps;
-  for (const char* slice : {"1ms", "500us", "100us", "20us"})
+  for (const char* slice : {"1ms", "500us", "100us", "5us"})
     steps.push_back({{"bulk-slice", slice}});
   return steps;
 }

@@ -7,8 +7,9 @@
 
 namespace gpulane::abi {
 
-// The shortest slice that helps. A shorter one only costs bulk more.
-inline constexpr uint32_t kShortSliceUs = 20;
+// A job waits for what is left of it. While realtime is idle it costs nothing, as there is no
+// switch.
+inline constexpr uint32_t kShortSliceUs = 5;
 inline constexpr uint32_t kCopySliceUs = 10;
 inline constexpr uint32_t kLongestBulkSliceUs = 2000;  // About the default.
 inline constexpr int64_t kReliefPeriodMs = 500;

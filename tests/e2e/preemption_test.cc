@@ -56,7 +56,7 @@ TEST_F(PreemptionTest, SlicesAreShortOnlyWhileAServerIsThere) {
   StartCommand("train", std::string("--class bulk") + kIdle);
   EXPECT_TRUE(Has(MpsServer(), 2048));
   Program& server = StartServer();
-  EXPECT_TRUE(Has(MpsServer(), 20));
+  EXPECT_TRUE(Has(MpsServer(), 5));
   EXPECT_TRUE(Has(StatusOf("server").job_pid(), 50'000));
   EXPECT_TRUE(Has(StatusOf("train").job_pid(), 10, fakes::kCopy));
   Settled(2);
@@ -112,16 +112,16 @@ TEST_F(PreemptionTest, SlicesAreRightAfterANewCoordinatorAndANewMpsServer) {
   StartWorker("train", kBulk);
   Program& server = StartServer();
   const pid_t old = MpsServer();
-  ASSERT_TRUE(Has(old, 20));
+  ASSERT_TRUE(Has(old, 5));
   first.Stop(SIGKILL);
   StartUntimed();
   Settled(2);
   EXPECT_TRUE(GrantOf("server").preempts());
-  EXPECT_TRUE(Has(old, 20));
+  EXPECT_TRUE(Has(old, 5));
 
   kill(old, SIGKILL);
   ASSERT_TRUE(Eventually([&] { return MpsServer() != old && MpsServer() != 0; }));
-  EXPECT_TRUE(Has(MpsServer(), 20));
+  EXPECT_TRUE(Has(MpsServer(), 5));
   EXPECT_TRUE(server.Running());
   server.Stop();
   EXPECT_TRUE(Has(MpsServer(), 2048));
@@ -134,7 +134,7 @@ TEST_F(PreemptionTest, AServerPreemptsAgainAfterASpellUnderAnotherPolicy) {
   Run("gpuctl policy set pool");
   EXPECT_TRUE(Has(MpsServer(), 2048));
   Run("gpuctl policy set protect");
-  EXPECT_TRUE(Has(MpsServer(), 20));
+  EXPECT_TRUE(Has(MpsServer(), 5));
 }
 
 TEST_F(PreemptionTest, ACoordinatorWithAnotherPolicyChoosesAgain) {
@@ -190,7 +190,7 @@ TEST_F(PreemptionTest, TheMpsServerIgnoresOrdersThatOthersCouldHaveWritten) {
   StartServer();
   const pid_t server = MpsServer();
   StartCommand("train", std::string("--class bulk") + kIdle);
-  ASSERT_TRUE(Has(server, 20));
+  ASSERT_TRUE(Has(server, 5));
   coordinator.Stop(SIGKILL);
   const auto order = [&](uint16_t us, std::filesystem::perms perms) {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(directory_ / "run")) {
@@ -204,11 +204,11 @@ TEST_F(PreemptionTest, TheMpsServerIgnoresOrdersThatOthersCouldHaveWritten) {
   };
   order(77, std::filesystem::perms::all);
   usleep(100'000);
-  EXPECT_TRUE(Has(server, 20));
+  EXPECT_TRUE(Has(server, 5));
   order(88, std::filesystem::perms::owner_read);
   EXPECT_TRUE(Has(server, 88));
   StartUntimed();
-  EXPECT_TRUE(Has(server, 20));
+  EXPECT_TRUE(Has(server, 5));
 }
 
 TEST_F(PreemptionTest, AnExclusiveGpuHasNoSecondContext) {
@@ -232,7 +232,7 @@ TEST_F(PreemptionTest, BulkContextsOutsideMpsHaveTheirOwnSlicesAndTakeTurns) {
   }
   Settled(3);
   EXPECT_TRUE(GrantOf("a").takes_turns() && GrantOf("b").takes_turns());
-  EXPECT_TRUE(Has(StatusOf("a").job_pid(), 20));
+  EXPECT_TRUE(Has(StatusOf("a").job_pid(), 5));
   EXPECT_TRUE(Has(StatusOf("a").job_pid(), 2048)) << "in the middle of the other's turn";
   for (const char* line : {"a 132 0", "b 132 0"}) {
     Switch(fakes::kTrace, true);
@@ -267,7 +267,7 @@ TEST_F(PreemptionTest, IsolatedPreemptsWithNoMps) {
   StartTimed("--policy isolated");
   StartWorker("train", kBulk);
   StartWorker("camera", kRealtime);
-  EXPECT_TRUE(Has(StatusOf("train").job_pid(), 20));
+  EXPECT_TRUE(Has(StatusOf("train").job_pid(), 5));
   EXPECT_TRUE(Has(StatusOf("camera").job_pid(), 50'000));
   EXPECT_EQ(MpsServer(), 0);
 }

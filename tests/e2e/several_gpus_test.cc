@@ -163,8 +163,8 @@ TEST_P(RanksTest, TheWorkerShowsOnceWithAPartForEachGpuThroughARestart) {
   const auto slice = [&](int device) {
     return ReadFileEnd(directory_ / fakes::SliceFile(pid, fakes::GroupOf(fakes::kCompute, device)));
   };
-  EXPECT_TRUE(Eventually([&] { return slice(2) == "20"; }));
-  EXPECT_NE(slice(1), "20");
+  EXPECT_TRUE(Eventually([&] { return slice(2) == "5"; }));
+  EXPECT_NE(slice(1), "5");
   EXPECT_TRUE(Ends("train", worker));
   const v1::WorkerReport report = ReportOf("train");
   ASSERT_EQ(DevicesOf(report), Uuids({4, 5, 6, 7}));
@@ -244,7 +244,7 @@ TEST_F(SeveralGpusTest, AParkedWorkerComesBackWithItsSliceOnEachGpu) {
   ASSERT_TRUE(Run("gpuctl resume train").exit.ok());
   const std::string slice =
       fakes::SliceFile(StatusOf("train").job_pid(), fakes::GroupOf(fakes::kCompute, 1));
-  EXPECT_TRUE(Eventually([&] { return ReadFileEnd(directory_ / slice) == "20"; }));
+  EXPECT_TRUE(Eventually([&] { return ReadFileEnd(directory_ / slice) == "5"; }));
 }
 
 TEST_P(RanksTest, AWorkerEndsOutOfTurnWithCollectivesQueued) {

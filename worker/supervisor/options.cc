@@ -108,11 +108,11 @@ void AddProtectionFlags(const Flags& flags, WorkerOptions& options) {
               return absl::OkStatus();
             });
   flags.Add(
-      "--bulk-slice", "TIME", "While it preempts, bulk's time slice (default 20us)",
+      "--bulk-slice", "TIME", "While it preempts, bulk's time slice (default 5us)",
       [&request](const std::string& text) -> absl::Status {
         ASSIGN_OR_RETURN(const int64_t ns, ParsePositiveTimeNs(text));
         if (ns < abi::kShortSliceUs * kMicrosecond || ns > abi::kLongestBulkSliceUs * kMicrosecond)
-          return Invalid("it must be from 20us to 2ms");
+          return Invalid("it must be from 5us to 2ms");
         request.set_bulk_slice_us(ns / kMicrosecond);
         return absl::OkStatus();
       });
