@@ -7,12 +7,12 @@ import time
 import unittest
 from pathlib import Path
 
-from node import LOADS, NodeTest, Process, ask, coordinator, named, percentile
+from loads import train, training_alone
+from node import NodeTest, Process, ask, coordinator, named, percentile
 from node import steps_per_second as steps
 from node import worker as start_worker
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-TRAIN = [sys.executable, LOADS / "train.py"]
 with socket.create_server(("127.0.0.1", 0)) as probe:
     PORT = probe.getsockname()[1]
 SERVER = [sys.executable, EXAMPLES / "server.py", "--log", "--port", PORT]
@@ -44,11 +44,7 @@ class ObjectivesTest(NodeTest):
             doubled = load(server, 2 * cls.rate, 15)[2]
         cls.solo_ms = percentile([ns for _, ns in log], 0.99) / 1e6
         cls.doubled_alone = share_over(doubled, 2 * cls.solo_ms)
-        with Process(TRAIN) as trainer:
-            trainer.await_lines(10)
-            began_ns = time.monotonic_ns()
-            time.sleep(4)
-            cls.solo_steps = steps(trainer, began_ns, time.monotonic_ns())
+        cls.solo_steps = training_alone("transformer")
         print(f"alone: {cls.rate:.0f}/s; p99 {cls.solo_ms:.2f} ms, {p99_ms} at the generator")
 
     def serve(self, factor, record=False, seconds=35):
@@ -58,7 +54,7 @@ class ObjectivesTest(NodeTest):
         command = [*SERVER, "--edge", self.bound_ms, *(["--record"] if record else [])]
         options = f"--class realtime --slo p99<{self.bound_ms}ms {source}"
         self.server = self.keep(start_worker("server", options, command))
-        self.trainer = self.keep(start_worker("train", "--class bulk", TRAIN))
+        self.trainer = self.keep(start_worker("train", "--class bulk", train("transformer")))
         self.server.await_lines(1)
         self.trainer.await_lines(10)
 
