@@ -153,6 +153,8 @@ TEST_P(RanksTest, TheWorkerShowsOnceWithAPartForEachGpuThroughARestart) {
   EXPECT_TRUE(Trains('t'));
   StartNode();
   Settled(2);
+  // Until a process has reported to the new coordinator, it may be on any of the GPUs.
+  ASSERT_TRUE(Eventually([&] { return StatusOf("train").devices(2).device_pids_size() == 1; }));
   const v1::WorkerStatus status = StatusOf("train");
   ASSERT_EQ(DevicesOf(status), Uuids({4, 5, 6, 7}));
   for (int part = 0; part < 4; ++part) {
