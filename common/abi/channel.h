@@ -359,6 +359,8 @@ struct Channel {
   bool GrantHolds(int64_t now_ns) const {
     const uint32_t level = gate_level();
     const bool paused = Paused();
+    // While word of a collective is fresh, a rank that has come to rest may still go on to it.
+    if (paused && collective_queued_ns > now_ns - 2 * Lead::kFreshNs) return false;
     for (uint32_t i = 0; i < std::min(members_used.load(), kMembers); ++i) {
       if (members[i].Suspended(now_ns)) continue;
       if (paused && members[i].rested_generation != generation) return false;

@@ -23,6 +23,16 @@ TEST(HostClockTest, ItCountsTheHostsWorkAndNotItsWaits) {
   EXPECT_EQ(clock.Read(1020), 70);
 }
 
+TEST(ChannelTest, APauseDoesNotHoldWhileARankMayStillCatchUp) {
+  const auto channel = std::make_unique<abi::Channel>();
+  const int64_t queued_ns = NowNs();
+  channel->collective_queued_ns = queued_ns;
+  EXPECT_TRUE(channel->GrantHolds(queued_ns));
+  channel->paused_until_ns = INT64_MAX;
+  EXPECT_FALSE(channel->GrantHolds(queued_ns + abi::Lead::kFreshNs));
+  EXPECT_TRUE(channel->GrantHolds(queued_ns + kSecond));
+}
+
 class HoldTest : public ::testing::Test {
  protected:
   HoldTest() {
