@@ -157,7 +157,13 @@ TEST_F(PreloadTest, EachWaitForTheWorkEndsABurstAndReportsSaySo) {
   EXPECT_THAT(output.err, AllOf(HasSubstr("burst latency"), HasSubstr("3 launches")));
 }
 
-TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsThoughAllBeforeWere) {
+TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsThoughTheOneBeforeWas) {
+  StartCommand("job",
+               "--class realtime -- scripted proc open launch sync launch say=ready sleep=60000");
+  EXPECT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 2; }));
+}
+
+TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsAfterASteadyLoop) {
   std::string loop;
   for (int burst = 0; burst < 300; ++burst) loop += "launch sync sleep=1 ";
   StartCommand("job",
