@@ -90,7 +90,7 @@ def draw(case: Case, trace: Any) -> str:
             f"{case.span_ms * step / 4:g} ms</text>"
         )
     for place, kind in enumerate(kind for kind in COLOURS if kind in kinds):
-        x = LEFT + 80 * place
+        x = LEFT + 110 * place
         shapes.append(f'<text x="{x}" y="{bottom + 28}" fill="{COLOURS[kind]}">■ {kind}</text>')
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{bottom + 36}" '
