@@ -137,19 +137,19 @@ bool WithdrawIfOnlyBursts(v1::Tuning& tuning) {
   return true;
 }
 
-void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuning) {
-  const v1::PolicyResult& best = *tuning.mutable_best() = finding.result;
-  tuning.set_met(finding.met);
+void Conclude(const Scenario& scenario, const SearchResult& searched, v1::Tuning& tuning) {
+  const v1::PolicyResult& best = *tuning.mutable_best() = searched.result;
+  tuning.set_met(searched.met);
   if (WithdrawIfOnlyBursts(tuning)) return;
   const std::string target = TimeCell(true, tuning.target_p99_us());
   const std::string figures = FiguresText(best);
-  if (!finding.met) {
+  if (!searched.met) {
     tuning.set_conclusion(
         fmt::format("No setting held p99 to {}. The nearest was {}: {}. The reason: {}.{}", target,
                     LabelOf(best), figures, WhyUnmet(scenario, tuning), Doubts(tuning)));
     return;
   }
-  const Words advice = WorkerAdvice(scenario, finding.treatment);
+  const Words advice = WorkerAdvice(scenario, searched.treatment);
   const std::string also =
       advice.empty() ? "" : fmt::format("Give gpuworker {}.", Join(advice, ", and "));
   tuning.set_conclusion(Trim(fmt::format("Use {}. In a fresh run it gave {}; the target is {}. {}",
@@ -162,7 +162,7 @@ void Conclude(const Scenario& scenario, const Finding& finding, v1::Tuning& tuni
                                    trials.cpu_figures() ? ", so these are CPU figures" : "",
                                    figures, also.empty() ? "" : "# " + also + "\n", best.policy());
   for (const char* name : {"reserve", "headroom"}) {
-    if (const std::string value = finding.treatment.ValueOf(name); !value.empty())
+    if (const std::string value = searched.treatment.ValueOf(name); !value.empty())
       config += fmt::format("{} = \"{}\"\n", name, value);
   }
   tuning.set_config(config);

@@ -73,12 +73,12 @@ class Searcher {
     for (const Staircase& steps : staircases) climbs_.push_back({.steps = &steps});
   }
 
-  absl::StatusOr<Finding> Run() {
+  absl::StatusOr<SearchResult> Run() {
     for (int fresh_runs = 0; fresh_runs < kMostFreshRuns; ++fresh_runs) {
       for (Climb& climb : climbs_) RETURN_IF_ERROR(Advance(climb));
       Climb* leader = Leader();
       if (leader == nullptr) break;
-      ASSIGN_OR_RETURN(const Finding fresh, Try(*leader, leader->passed, /*afresh=*/true));
+      ASSIGN_OR_RETURN(const SearchResult fresh, Try(*leader, leader->passed, /*afresh=*/true));
       if (fresh.met) return fresh;
       leader->result.reset();
     }
@@ -97,8 +97,8 @@ class Searcher {
     double kept() const { return result ? result->bulk_kept() : -1; }
   };
 
-  absl::StatusOr<Finding> Try(Climb& climb, size_t step, bool afresh) {
-    Finding found{.treatment = climb.steps->at(step)};
+  absl::StatusOr<SearchResult> Try(Climb& climb, size_t step, bool afresh) {
+    SearchResult found{.treatment = climb.steps->at(step)};
     ASSIGN_OR_RETURN(found.result, measure_(found.treatment, afresh));
     const v1::PolicyResult& result = found.result;
     found.met = Sound(result) && result.p99_us() <= target_us_;
@@ -153,7 +153,7 @@ class Searcher {
   const double target_us_;
   const Measurer& measure_;
   std::vector<Climb> climbs_;
-  Finding nearest_;
+  SearchResult nearest_;
   std::set<std::string> hopeless_;  // Kinds of work that are too slow even alone.
 };
 
@@ -184,8 +184,8 @@ std::vector<Staircase> StaircasesOf(const Scenario& scenario, const Words& polic
   return staircases;
 }
 
-absl::StatusOr<Finding> Search(const std::vector<Staircase>& staircases, double target_us,
-                               const Measurer& measure) {
+absl::StatusOr<SearchResult> Search(const std::vector<Staircase>& staircases, double target_us,
+                                    const Measurer& measure) {
   return Searcher(staircases, target_us, measure).Run();
 }
 

@@ -18,7 +18,7 @@ using Staircase = std::vector<Treatment>;
 // steps. `sms` is the device's, or 0 where shares mean nothing.
 std::vector<Staircase> StaircasesOf(const Scenario& scenario, const Words& policies, uint32_t sms);
 
-struct Finding {
+struct SearchResult {
   Treatment treatment;
   // Its fresh run or, if nothing met the target, the run that came nearest.
   v1::PolicyResult result;
@@ -28,7 +28,7 @@ struct Finding {
 // Runs a treatment once; if `afresh`, for longer and against new baselines.
 using Measurer = std::function<absl::StatusOr<v1::PolicyResult>(const Treatment&, bool afresh)>;
 
-absl::StatusOr<Finding> Search(const std::vector<Staircase>& staircases, double target_us,
-                               const Measurer& measure);
+absl::StatusOr<SearchResult> Search(const std::vector<Staircase>& staircases, double target_us,
+                                    const Measurer& measure);
 
 }  // namespace gpulane

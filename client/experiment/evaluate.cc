@@ -51,10 +51,11 @@ absl::StatusOr<v1::Tuning> Tune(const Address& address, const Venue& venue,
   tuning.set_format_version(1);
   tuning.set_target_p99_us(static_cast<double>(target_ns) / kMicrosecond);
   const uint32_t sms = bench.device().uuid() == kHostDevice ? 0 : bench.device().sms();
-  ASSIGN_OR_RETURN(const Finding finding, Search(StaircasesOf(scenario, bench.policies(), sms),
-                                                 tuning.target_p99_us(), measure));
+  ASSIGN_OR_RETURN(
+      const SearchResult searched,
+      Search(StaircasesOf(scenario, bench.policies(), sms), tuning.target_p99_us(), measure));
   *tuning.mutable_trials() = bench.Summary(measured);
-  Conclude(scenario, finding, tuning);
+  Conclude(scenario, searched, tuning);
   return tuning;
 }
 

@@ -14,7 +14,7 @@
 namespace gpulane {
 namespace {
 
-constexpr int64_t kStopTimeoutNs = 60 * kSecond;
+constexpr int64_t kExitTimeoutNs = 60 * kSecond;
 constexpr off_t kKeptBytes = 64 << 10;
 
 // Log lines begin with the year; the error that ends a program follows them.
@@ -56,7 +56,7 @@ Helper::~Helper() {
   if (!log_) return;
   if (!lifeline_) {
     AskToStop();
-    child_.Wait(kStopTimeoutNs);
+    child_.Wait(kExitTimeoutNs);
   } else if (Running()) {
     kill(-child_.process().pid(), SIGTERM);
     if (!child_.Wait(2 * kSecond)) child_.Kill();
@@ -85,7 +85,7 @@ bool Helper::NotFound() {
 }
 
 absl::Status Helper::Finish() {
-  const std::optional<ExitStatus> exit = child_.Wait(kStopTimeoutNs);
+  const std::optional<ExitStatus> exit = child_.Wait(kExitTimeoutNs);
   if (!exit) return Failed("process {} does not end", child_.process().pid());
   if (exit->ok()) return absl::OkStatus();
   const std::string error = ErrorIn(ReadFileEnd(log_));

@@ -15,7 +15,7 @@ namespace gpulane::testing {
 namespace {
 
 // 200 bursts of 5 ms against a deadline of 25 ms, which may have waited for up to `unseen_ns`.
-v1::WorkerReport Server(uint64_t unseen_ns = 0) {
+v1::WorkerReport ServerReport(uint64_t unseen_ns = 0) {
   JobStats stats{.span_ns = 1'000'000'000, .bursts = true, .launches = 2000};
   for (int i = 0; i < 200; ++i) {
     stats.unknown_queue_delay.Add(5000, 5000 + unseen_ns, stats.queue_delay);
@@ -52,7 +52,7 @@ TEST(UnknownsTest, OneNodesUnknownsAreTheFleets) {
   Answers<v1::Report> answers(2);
   for (size_t node = 0; node < 2; ++node) {
     v1::Report& report = answers[node].second;
-    *report.add_classes() = *report.add_workers() = Server(node * 1'000'000);
+    *report.add_classes() = *report.add_workers() = ServerReport(node * 1'000'000);
   }
   const v1::WorkerReport all = Merged(answers).value().classes(0);
   EXPECT_EQ(all.queue_delay().unknown_count(), 200U);
@@ -65,7 +65,7 @@ TEST(UnknownsTest, OneNodesUnknownsAreTheFleets) {
 TEST(UnknownsTest, ARowWithAnOwnMetricHasNoFigureOfBursts) {
   const auto row = [](Metric::Kind kind) {
     Metric metric = Metric::Make(kind, "(.*)", "ms").value();
-    v1::WorkerReport worker = Server();
+    v1::WorkerReport worker = ServerReport();
     EXPECT_TRUE(metric.Read("10\n10\n144\n", 1).ok() && metric.Replace(worker).ok());
     EXPECT_EQ(worker.queue_delay().count() + worker.launches() + worker.slowest_size(), 0U);
     return LastRow(EvaluationOf(worker));
@@ -77,7 +77,7 @@ TEST(UnknownsTest, ARowWithAnOwnMetricHasNoFigureOfBursts) {
 }
 
 TEST(UnknownsTest, AMedianP99StandsBesideTheMedianMaximum) {
-  v1::Evaluation evaluation = EvaluationOf(Server());
+  v1::Evaluation evaluation = EvaluationOf(ServerReport());
   for (const double max_us : {900'000, 5000, 150'000})
     evaluation.mutable_results(0)->add_runs()->set_max_us(max_us);
   EXPECT_THAT(LastRow(evaluation), ::testing::HasSubstr(",144 ms,150 ms,"));
@@ -90,7 +90,7 @@ TEST(UnknownsTest, AnOldResultClaimsNoMoreThanANewOne) {
     return std::get<std::remove_cvref_t<decltype(result)>>(
         ReadResult(directory / "old.json").value());
   };
-  v1::WorkerReport old = Server();
+  v1::WorkerReport old = ServerReport();
   old.clear_deadline_unchecked();
   old.set_deadline_misses(0);
   v1::Evaluation evaluation = EvaluationOf(old);

@@ -25,7 +25,7 @@ TEST(ProblemsTest, TheReferencesFindTheTrueLagAndSatisfyTheEquations) {
 }
 
 TEST(OverlapTest, SharedTimeCountsOnce) {
-  std::vector<Activity> activities = {{50, 70, true},  {10, 30, false}, {0, 15, true},
+  std::vector<WorkSpan> activities = {{50, 70, true},  {10, 30, false}, {0, 15, true},
                                       {20, 40, false}, {22, 24, false}, {5, 12, true},
                                       {90, 80, false}};
   abi::Sums sums = {};

@@ -56,9 +56,9 @@ std::optional<Executor::Completion> TeamExecutor::Poll() {
     activities_[3 * i + 1] = {computed_ns, part.finished_ns, true};
     const StampPair& stamps = thread.stamps(ended_);
     activities_[3 * i + 2] = workloads_[i]->StampsItself()
-                                 ? Activity{time_ns(timer_->ToHost(stamps.first)),
+                                 ? WorkSpan{time_ns(timer_->ToHost(stamps.first)),
                                             time_ns(timer_->ToHost(stamps.second)), false}
-                                 : Activity{copied_in_ns, computed_ns, false};
+                                 : WorkSpan{copied_in_ns, computed_ns, false};
     whole.started_ns = std::min(whole.started_ns, part.started_ns);
     whole.finished_ns = std::max(whole.finished_ns, part.finished_ns);
     whole.observed_ns = std::max(whole.observed_ns, part.observed_ns);

@@ -55,7 +55,7 @@ class TeamExecutor : public Executor {
   uint64_t ended_ = 0;
   bool unchecked_ = false;
   std::vector<Completion> parts_;
-  std::vector<Activity> activities_;
+  std::vector<WorkSpan> activities_;
 };
 
 }  // namespace gpulane::cuda
