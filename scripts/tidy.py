@@ -30,9 +30,9 @@ class Unit:
     flags: list[str]
 
     def config(self) -> Path:
-        """The nearest one. A folder that is compiled as one unit goes by its first source."""
+        """The nearest one. A unit of several sources goes by its first."""
         first = self.source
-        if first.parent.name == "Unity":
+        while first.parent.name == "Unity":
             first = Path(first.read_text().split('"')[1])
         return next(path for up in first.parents if (path := up / ".clang-tidy").exists())
 
@@ -49,18 +49,29 @@ class Unit:
         return digest.hexdigest()
 
 
+def joined(parts: list[Unit]) -> Unit:
+    """One unit for all of a target's groups: most of the time goes on the headers they share."""
+    source = parts[0].source.with_name("whole.cxx")
+    lines = (f'#include "{part.source}"\n' for part in parts)
+    source.write_text("".join(lines))
+    return Unit(source, parts[0].flags)
+
+
 def units(build: Path) -> list[Unit]:
     found = {}
+    groups: dict[Path, list[Unit]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if source.parent.name == "Unity" or (
-            source.suffix == ".cc" and not source.is_relative_to(build)
-        ):
-            words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-            found[source] = Unit(source, words[1 : words.index("-o")])
+        words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
+        unit = Unit(source, words[1 : words.index("-o")])
+        if source.parent.name == "Unity":
+            groups.setdefault(source.parent, []).append(unit)
+        elif source.suffix == ".cc" and not source.is_relative_to(build):
+            found[source] = unit
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cu"])
     kernels = [Unit(ROOT / name, [*CUDA_FLAGS, f"-I{ROOT}"]) for name in listed.decode().split()]
-    return [*found.values(), *kernels]
+    # The long ones first, so that no CPU is left idle at the end.
+    return [*map(joined, groups.values()), *found.values(), *kernels]
 
 
 def main(build: Path, cache: Path) -> int:
