@@ -22,6 +22,8 @@ CUDA_FLAGS = ["-xcuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-std=
 CUDA_FLAGS += ["--cuda-path=/nonexistent", "-Wall", "-Wextra"]
 CUDA_FLAGS += ["-fgpu-rdc", f"-I{ROOT}/worker/include"]
 CUDA_FLAGS += ["-include", str(ROOT / "scripts/tidy_cuda.h")]
+# These stand in for the driver, and their sources define names that clash.
+READ_APART = {"gpulane-preload", "fake_cuda"}
 
 
 @dataclass
@@ -49,29 +51,32 @@ class Unit:
         return digest.hexdigest()
 
 
-def joined(parts: list[Unit]) -> Unit:
-    """One unit for all of a target's groups: most of the time goes on the headers they share."""
-    source = parts[0].source.with_name("whole.cxx")
-    lines = (f'#include "{part.source}"\n' for part in parts)
-    source.write_text("".join(lines))
+def joined(parts: list[Unit], build: Path) -> Unit:
+    """Most of the time goes on headers, so sources that can be are read as one."""
+    if len(parts) == 1:
+        return parts[0]
+    text = "".join(f'#include "{part.source}"\n' for part in parts)
+    source = build / "tidy/Unity" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.cxx"
+    source.parent.mkdir(parents=True, exist_ok=True)
+    source.write_text(text)
     return Unit(source, parts[0].flags)
 
 
 def units(build: Path) -> list[Unit]:
-    found = {}
-    groups: dict[Path, list[Unit]] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-        unit = Unit(source, words[1 : words.index("-o")])
-        if source.parent.name == "Unity":
-            groups.setdefault(source.parent, []).append(unit)
-        elif source.suffix == ".cc" and not source.is_relative_to(build):
-            found[source] = unit
+    commands = json.loads((build / "compile_commands.json").read_text())
+    groups: dict[tuple[str, ...], list[Unit]] = {}
+    for source, command in {Path(one["file"]): one["command"] for one in commands}.items():
+        if source.parent.name == "Unity" or (
+            source.suffix == ".cc" and not source.is_relative_to(build)
+        ):
+            words = shlex.split(command.replace("-isystem ", "-isystem"))
+            flags = words[1 : words.index("-o")]
+            target = Path(words[words.index("-o") + 1].split(".dir/")[0]).name
+            key = (str(source),) if target in READ_APART else (target, *flags)
+            groups.setdefault(key, []).append(Unit(source, flags))
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cu"])
     kernels = [Unit(ROOT / name, [*CUDA_FLAGS, f"-I{ROOT}"]) for name in listed.decode().split()]
-    # The long ones first, so that no CPU is left idle at the end.
-    return [*map(joined, groups.values()), *found.values(), *kernels]
+    return [*(joined(parts, build) for parts in groups.values()), *kernels]
 
 
 def main(build: Path, cache: Path) -> int:
