@@ -51,6 +51,8 @@ if(GPULANE_HAS_CUDA)
     preload/primary.cc preload/stream_hooks.cc preload/stream_order.cc preload/traffic.cc
     preload/unknown_functions.cc)
   target_link_options(gpulane-preload PRIVATE LINKER:--wrap=dlsym,--exclude-libs=ALL)
+  # Nothing replaces its own functions, so a launch's may be inlined and called directly.
+  target_compile_options(gpulane-preload PRIVATE -fno-semantic-interposition -fno-plt)
 
   # The Python package finds the library from there.
   foreach(file __init__.py _library.py _requests.py py.typed)

@@ -28,7 +28,7 @@ class AsBareTest : public FakeGpus {
 };
 
 TEST_F(AsBareTest, ThePrimaryContextLivesFromARetainUntilAResetOrTheLastRelease) {
-  EXPECT_EQ(Compare("asking life"), "0 1 0 0 1 0 0 709 0 0 1 0 1 0 0 201 0 ");
+  EXPECT_EQ(Compare("asking life"), "0 1 0 0 1 0 0 709 709 0 0 1 0 1 0 0 201 0 ");
   EXPECT_THAT(Trace(), ElementsAre("k 124 0", "k 124 0"));
 }
 

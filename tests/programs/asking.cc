@@ -88,7 +88,7 @@ void Life() {
   Open();
   Say(Active(), Launch());
   Say(cuDevicePrimaryCtxReset(0), PrimaryIsCurrent(), cuCtxSetCurrent(primary));
-  Say(Active(), Launch());
+  Say(Active(), Launch(CU_STREAM_PER_THREAD), Launch());
   cuDevicePrimaryCtxRetain(&primary, 0);
   Say(Launch());
   for (int i = 0; i < 4; ++i) {

@@ -38,15 +38,6 @@ void Nap(int64_t ns) {
   nanosleep(&length, nullptr);
 }
 
-// The parent's thread, locks and membership are not the child's.
-[[gnu::constructor]] void StartAfreshAfterFork() {
-  pthread_atfork(nullptr, nullptr, [] {
-    std::ranges::fill(the_agents, nullptr);
-    std::ranges::fill(by_device, nullptr);
-    making = false;
-  });
-}
-
 // The program's signals are for its own threads. Returns an error number.
 template <typename Body>
 int Detach(Body body) {
@@ -98,6 +89,15 @@ Agent::Agent(uint32_t part) : membership(Preloaded(), part), contexts(membership
   if (has_siblings()) ChannelGroups::Get().ExpectSeveralGpus();
 }
 
+void Agent::StartAfreshAfterFork() {
+  pthread_atfork(nullptr, nullptr, [] {
+    only_ = nullptr;
+    std::ranges::fill(the_agents, nullptr);
+    std::ranges::fill(by_device, nullptr);
+    making = false;
+  });
+}
+
 Agent& Agent::Of(uint32_t part) {
   std::atomic<Agent*>& place = the_agents[part];
   while (place.load(std::memory_order_acquire) == nullptr) {
@@ -131,9 +131,9 @@ Agent& Agent::OfDevice(CUdevice device) {
   }
 }
 
-Agent& Agent::Get() {
+Agent& Agent::OfContext() {
   Agent& first = Of(0);
-  if (!first.has_siblings()) return first;
+  if (!first.has_siblings()) return *(only_ = &first);
   CUdevice device = -1;
   try {
     cuda::Api().cuCtxGetDevice(&device);
@@ -235,6 +235,10 @@ int64_t Agent::Round(int64_t now_ns) {
 
   membership.self().stalled_ns.store(seen.busy ? now_ns - progressed_ns_ : 0,
                                      std::memory_order_relaxed);
+  return ChooseNap(seen, busy, now_ns, next_ns);
+}
+
+int64_t Agent::ChooseNap(const Watcher::Seen& seen, bool busy, int64_t now_ns, int64_t next_ns) {
   if (next_ns - now_ns < kAlertForNs) planned_ns_ = now_ns;
   if (busy || seen.progress || planned_ns_ == now_ns) active_ns_ = now_ns;
   const bool needless = seen.steady && now_ns - planned_ns_ > kAlertForNs &&

@@ -39,18 +39,16 @@ class Agent {
   };
 
   // That of the GPU of this thread's context, or else the first.
-  static Agent& Get();
+  static Agent& Get() {
+    Agent* only = only_.load(std::memory_order_acquire);
+    return only != nullptr ? *only : OfContext();
+  }
   static Agent& Of(uint32_t part);
   static Agent& OfDevice(CUdevice device);
   // Null unless it has been made.
   static Agent* IfMade(uint32_t part);
   // Null until it has work. Async-signal-safe.
   static Agent* IfWorking(uint32_t part = 0);
-  // This thread's; see gpulane_next_launch_is_resident.
-  static bool& NextLaunchIsResident() {
-    thread_local bool resident = false;
-    return resident;
-  }
 
   Membership membership;
   Contexts contexts;
@@ -95,11 +93,16 @@ class Agent {
 
  private:
   explicit Agent(uint32_t part);
+  static Agent& OfContext();
+  // The parent's thread, locks and membership are not the child's.
+  [[gnu::constructor]] static void StartAfreshAfterFork();
   void StartThread();
   void Run();
   void Finish();
   // Returns how long to sleep.
   int64_t Round(int64_t now_ns);
+  // `next_ns` is when the gate is next to be closed or opened.
+  int64_t ChooseNap(const Watcher::Seen& seen, bool busy, int64_t now_ns, int64_t next_ns);
   // Does what others rely on to open the gate. Loading a kernel waits for the work in flight, and
   // keeps other threads out of the driver meanwhile, Round's included. So a bulk process has a
   // second thread for this alone. Returns false once the process has left.
@@ -109,6 +112,9 @@ class Agent {
   // Whether it is paused, and its work has ended. If so, it says so.
   bool Rest();
   void Drain();
+
+  // Null until it has been made, and where the worker has several GPUs.
+  static inline std::atomic<Agent*> only_ = nullptr;
 
   std::atomic<bool> working_ = false;
   std::atomic<Watcher*> watcher_ = nullptr;

@@ -4,7 +4,6 @@
 #include <cstdio>
 
 #include "worker/agent/confinement.h"
-#include "worker/driver/device.h"
 #include "worker/driver/job_error.h"
 
 namespace gpulane {
@@ -117,7 +116,12 @@ Context* Contexts::Current() {
   }
   try {
     const RelaxedCapture relaxed;
-    return contexts_.emplace_back(std::make_unique<Context>(handle, membership_)).get();
+    Context* made = contexts_.emplace_back(std::make_unique<Context>(handle, membership_)).get();
+    if (first_handle_ == nullptr) {
+      first_ = made;
+      first_handle_ = handle;
+    }
+    return made;
   } catch (const JobError& error) {
     unusable_.push_back(handle);
     membership_.ReportProblem(std::string("cannot use the gate: ") + error.what());
@@ -142,6 +146,7 @@ std::vector<Context*> Contexts::All() {
 
 void Contexts::Remove(const Context& context) {
   const MutexLock lock(mutex_);
+  if (first_handle_ == context.handle()) first_handle_ = nullptr;
   std::erase_if(contexts_, [&](const auto& other) { return other.get() == &context; });
 }
 

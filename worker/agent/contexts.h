@@ -10,6 +10,7 @@
 #include "worker/agent/mechanisms/mps/anchor.h"
 #include "worker/agent/mechanisms/slices/linger.h"
 #include "worker/agent/membership.h"
+#include "worker/driver/device.h"
 
 namespace gpulane {
 
@@ -87,12 +88,20 @@ class Contexts {
 
   // Null if there is none, or it cannot be used.
   Context* Current();
+  // The same if that is the first, as in most programs; else null. It takes no lock.
+  Context* CurrentIfFirst() const {
+    CUcontext handle = cuda::CurrentContext();
+    return handle != nullptr && handle == first_handle_ ? first_.load() : nullptr;
+  }
   // The results last until Remove.
   Context* Find(CUcontext handle);
   std::vector<Context*> All();
   void Remove(const Context& context);
 
  private:
+  std::atomic<CUcontext> first_handle_ = nullptr;
+  std::atomic<Context*> first_ = nullptr;
+
   Membership& membership_;
   void (*const on_new_)();
   Mutex mutex_;

@@ -20,11 +20,6 @@ struct LaunchTrail {
   LaunchTrail Since(const LaunchTrail& earlier) const {
     return {signature - earlier.signature, large - earlier.large};
   }
-
-  static LaunchTrail& OfThisThread() {
-    thread_local LaunchTrail trail;
-    return trail;
-  }
 };
 
 // A clock that stands still while its thread may be waiting for the GPU.
@@ -39,14 +34,21 @@ class HostClock {
     if (since_ns_ == 0) since_ns_ = now_ns;
   }
 
-  static HostClock& OfThisThread() {
-    thread_local HostClock clock;
-    return clock;
-  }
-
  private:
   int64_t ran_ns_ = 0;
   int64_t since_ns_ = 0;
+};
+
+// What is kept for each of the program's threads. In a shared library, finding it takes a call.
+struct ThisThread {
+  static ThisThread& Get() {
+    thread_local ThisThread own;
+    return own;
+  }
+
+  LaunchTrail launches;
+  HostClock clock;
+  bool next_launch_is_resident = false;  // See gpulane_next_launch_is_resident.
 };
 
 }  // namespace gpulane

@@ -52,10 +52,10 @@ gpulane_job Jobs::Begin(void* stream, const char* name, int64_t due_ns) {
   hold_.Begin(now_ns, std::max(due_ns, job.times.queued_ns));
   membership_.channel().marks_jobs.store(true, std::memory_order_relaxed);
   job.range = nvtxRangeStartA(name == nullptr ? "gpulane job" : name);
-  job.thread = &LaunchTrail::OfThisThread();
+  job.thread = &ThisThread::Get().launches;
   job.launches = *job.thread;
-  HostClock::OfThisThread().Run(now_ns);
-  job.host_ns = HostClock::OfThisThread().Read(now_ns);
+  ThisThread::Get().clock.Run(now_ns);
+  job.host_ns = ThisThread::Get().clock.Read(now_ns);
   job.launches.signature -= std::hash<std::string_view>()(name == nullptr ? "" : name);
   job.id = ++last_;
   ++in_flight_;
@@ -103,9 +103,9 @@ void Jobs::End(gpulane_job id) {
   if (job.state != State::kOpen) throw std::invalid_argument("the job has been ended already");
   nvtxRangeEnd(job.range);
   job.state = State::kEnded;
-  if (Preloaded() && job.thread == &LaunchTrail::OfThisThread()) {
+  if (Preloaded() && job.thread == &ThisThread::Get().launches) {
     job.launches = job.thread->Since(job.launches);
-    job.host_ns = HostClock::OfThisThread().Read(NowNs()) - job.host_ns;
+    job.host_ns = ThisThread::Get().clock.Read(NowNs()) - job.host_ns;
   } else {
     job.thread = nullptr;
   }
@@ -123,7 +123,7 @@ bool Jobs::Query(gpulane_job id, gpulane_times& times) {
   if (job.state == State::kOpen)
     throw std::invalid_argument("the job has not been ended; end it first");
   if (job.state == State::kEnded) {
-    HostClock::OfThisThread().Stop(NowNs());
+    ThisThread::Get().clock.Stop(NowNs());
     const RelaxedCapture relaxed;
     FinishIfEnded(job);
   }

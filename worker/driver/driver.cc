@@ -25,31 +25,6 @@ void Resolve(void* library, const char* name, Function& function) {
   }
 }
 
-DriverApi Load() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (library == nullptr) {
-    throw JobError(
-        "the NVIDIA driver (libcuda.so.1) is not installed; install it, or start the container "
-        "with --gpus");
-  }
-  decltype(&cuDriverGetVersion) get_version = nullptr;
-  Resolve(library, "cuDriverGetVersion", get_version);
-  int version = 0;
-  if (get_version(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000) {
-    throw JobError("the NVIDIA driver supports CUDA " + VersionText(version) +
-                   ", and gpulane was built with " + VersionText(CUDA_VERSION) +
-                   "; update the driver, or build with an older toolkit");
-  }
-  DriverApi api;
-#define GPULANE_QUOTE(name) #name
-#define GPULANE_RESOLVE(name) Resolve(library, GPULANE_QUOTE(name), api.name);
-  GPULANE_DRIVER_FUNCTIONS(GPULANE_RESOLVE)
-#define GPULANE_RESOLVE_IF_PRESENT(name) \
-  api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, GPULANE_QUOTE(name)));
-  GPULANE_OPTIONAL_FUNCTIONS(GPULANE_RESOLVE_IF_PRESENT)
-  return api;
-}
-
 const char* Advice(CUresult result) {
   switch (result) {
     case CUDA_ERROR_NO_DEVICE:
@@ -93,8 +68,28 @@ bool LosesTheContext(CUresult result) {
 
 }  // namespace
 
-const DriverApi& Api() {
-  static const DriverApi api = Load();
+DriverApi Load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    throw JobError(
+        "the NVIDIA driver (libcuda.so.1) is not installed; install it, or start the container "
+        "with --gpus");
+  }
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  Resolve(library, "cuDriverGetVersion", get_version);
+  int version = 0;
+  if (get_version(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000) {
+    throw JobError("the NVIDIA driver supports CUDA " + VersionText(version) +
+                   ", and gpulane was built with " + VersionText(CUDA_VERSION) +
+                   "; update the driver, or build with an older toolkit");
+  }
+  DriverApi api;
+#define GPULANE_QUOTE(name) #name
+#define GPULANE_RESOLVE(name) Resolve(library, GPULANE_QUOTE(name), api.name);
+  GPULANE_DRIVER_FUNCTIONS(GPULANE_RESOLVE)
+#define GPULANE_RESOLVE_IF_PRESENT(name) \
+  api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, GPULANE_QUOTE(name)));
+  GPULANE_OPTIONAL_FUNCTIONS(GPULANE_RESOLVE_IF_PRESENT)
   return api;
 }
 

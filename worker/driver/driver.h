@@ -91,8 +91,13 @@ struct DriverApi {
 #undef GPULANE_DECLARE
 };
 
-// Loads the driver on first use. Throws JobError if there is none, or it is too old.
-const DriverApi& Api();
+// Throws JobError if there is no driver, or it is too old.
+DriverApi Load();
+// Loads it on first use.
+inline const DriverApi& Api() {
+  static const DriverApi api = Load();
+  return api;
+}
 
 [[noreturn]] void ThrowDriverError(CUresult result, const char* call);
 

@@ -178,7 +178,7 @@ const Calls* OwnCalls() {
       .job_query = QueryJob,
       .job_wait = WaitForJob,
       .job_wait_by = WaitForJobBy,
-      .next_launch_is_resident = [] { Agent::NextLaunchIsResident() = true; },
+      .next_launch_is_resident = [] { ThisThread::Get().next_launch_is_resident = true; },
       .record_request = RecordRequest};
   return &kCalls;
 }

@@ -10,6 +10,9 @@
 
 namespace gpulane::preload {
 
+class StreamOrder;
+struct Hooks;
+
 using Word = uintptr_t;
 // cuIpcOpenMemHandle has the most, since its handle takes eight words after the six registers. For
 // a function with fewer, the rest are whatever lies there.
@@ -28,6 +31,10 @@ struct Call {
   DriverFunction legacy_twin = nullptr;
   // Where its stream is; for a call that takes none, whatever else its handler needs.
   int subject = kNoStream;
+  // Handle sets these, for the context that is current as the call begins. The second is null
+  // unless that is a pool.
+  Hooks* hooks = nullptr;
+  StreamOrder* order = nullptr;
 
   template <typename T>
   T Get(size_t position) const {

@@ -59,13 +59,13 @@ void WarnIfLeftOut(const Membership& membership) {
 int Init(Call& call) {
   // Join first, so that the worker knows this process before MPS lists it.
   NoteLinkedFunctions();
-  const bool active = Active();
-  if (Agent::Get().membership.ungated_bulk()) return RefuseIfUnprotected();
+  const bool active = Active(Agent::Get().membership);
+  if (Agent::Get().membership.ungated_bulk()) return RefuseIfUnprotected(Agent::Get().membership);
   if (active) PrepareToOpen(Agent::Get().membership);
   const int result = call.Forward();
   if (result != CUDA_SUCCESS) return result;
   if (active) CheckAttachment(Hooks::Get().agent.membership);
-  const CUresult refused = RefuseIfUnprotected();
+  const CUresult refused = RefuseIfUnprotected(Agent::Get().membership);
   if (refused == CUDA_SUCCESS) WarnIfLeftOut(Agent::Get().membership);
   return refused;
 }
@@ -89,7 +89,9 @@ int GetContextResource(Call& call) {
 
 int RetainPrimary(Call& call) {
   NoteLinkedFunctions();
-  if (const CUresult refused = RefuseIfUnprotected(); refused != CUDA_SUCCESS) return refused;
+  if (const CUresult refused = RefuseIfUnprotected(Agent::Get().membership);
+      refused != CUDA_SUCCESS)
+    return refused;
   Hooks* const hooks = Hooks::OfDevice(call.Get<CUdevice>(1));
   const int result = call.Forward();
   if (result != CUDA_SUCCESS || hooks == nullptr) return result;
@@ -123,7 +125,9 @@ int GetPrimaryState(Call& call) {
 }
 
 int CreateContext(Call& call) {
-  if (const CUresult refused = RefuseIfUnprotected(); refused != CUDA_SUCCESS) return refused;
+  if (const CUresult refused = RefuseIfUnprotected(Agent::Get().membership);
+      refused != CUDA_SUCCESS)
+    return refused;
   const int result = call.Forward();
   if (result != CUDA_SUCCESS) return result;
   NoteContext(Agent::Get());

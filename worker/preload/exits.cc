@@ -111,10 +111,8 @@ sighandler_t SetHandler(NextSignal& next, int signal, sighandler_t handler) {
 
 }  // namespace
 
-void GuardExits() {
-  if (guarding.load(std::memory_order_relaxed)) return;
-  if (const abi::Member& self = Agent::Get().membership.self(); !self.mps || self.threadless)
-    return;
+void GuardExits(const abi::Member& self) {
+  if (guarding.load(std::memory_order_relaxed) || !self.mps || self.threadless) return;
   guarding = true;
   for (const int signal : kRequests) Guard(signal);
   for (const int signal : kCrashes) Guard(signal);

@@ -22,8 +22,13 @@ bool DriverUsable(Membership& membership) {
   }
 }
 
+[[gnu::cold]] void ReportUnknown(Membership& membership, const char* function) {
+  membership.ReportProblem(std::string("can use a form of ") + function +
+                           " that is newer than gpulane, whose work would pass the gate unseen");
+}
+
 // The driver's own words for these say nothing of what to do.
-void ExplainMpsError(int result) {
+[[gnu::cold]] void ExplainMpsError(int result) {
   constexpr int kNoDeviceLaunch = 811;  // CUDA_ERROR_CDP_NOT_SUPPORTED
   const char* advice = nullptr;
   if (result == kNoDeviceLaunch) {
@@ -60,23 +65,24 @@ Hooks* Hooks::OfDevice(CUdevice device) {
   return agent.device == device ? &Of(agent) : nullptr;
 }
 
-bool Active() {
-  Membership& membership = Agent::Get().membership;
+bool Active(Membership& membership) {
   if (!membership.joined()) return false;
-  if (const char* name = UnknownFunction(); name != nullptr && !membership.has_problem()) {
-    membership.ReportProblem(std::string("can use a form of ") + name +
-                             " that is newer than gpulane, whose work would pass the gate unseen");
-  }
+  if (const char* name = UnknownFunction(); name != nullptr && !membership.has_problem())
+    ReportUnknown(membership, name);
   static const bool usable = DriverUsable(membership);
   return usable;
 }
 
-int Handle(Handler* handler, Call& call) {
-  if (handler != Init && !Active()) {
-    const CUresult refused = RefuseIfUnprotected();
-    return refused == CUDA_SUCCESS ? call.Forward() : refused;
+[[gnu::flatten]] int Handle(Handler* handler, Call& call) {
+  if (handler != Init) {
+    Agent& agent = Agent::Get();
+    if (!Active(agent.membership)) {
+      const CUresult refused = RefuseIfUnprotected(agent.membership);
+      return refused == CUDA_SUCCESS ? call.Forward() : refused;
+    }
+    call.hooks = &Hooks::Of(agent);
+    call.order = call.hooks->primary.Settle();
   }
-  if (handler != Init) Hooks::Get().primary.Settle();
   const int result = handler(call);
   if (result != CUDA_SUCCESS) ExplainMpsError(result);
   return result;
@@ -87,9 +93,8 @@ void StopIfDying() {
   if (agent.ending() == Agent::Ending::kDeath) agent.HoldBack();
 }
 
-CUresult RefuseIfUnprotected() {
+CUresult RefuseIfUnprotected(const Membership& membership) {
   static const bool required = std::getenv(abi::kRequireVariable) != nullptr;
-  const Membership& membership = Agent::Get().membership;
   if (!membership.ungated_bulk() &&
       (!required || (membership.joined() && !membership.has_problem())))
     return CUDA_SUCCESS;
@@ -106,14 +111,17 @@ CUresult RefuseIfUnprotected() {
 int Submit(const Call& call, CUstream stream, const Traffic::Work& work) {
   // A copy may be put on the stream of another GPU than the thread's.
   std::optional<cuda::Visit> visit;
-  if (CUcontext own = nullptr; work.copy && Agent::Of(0).has_siblings() &&
+  if (CUcontext own = nullptr; work.copy && call.hooks->agent.has_siblings() &&
                                cuda::Api().cuStreamGetCtx(stream, &own) == CUDA_SUCCESS &&
                                own != cuda::CurrentContext())
     visit.emplace(own);
-  const Traffic::GatedLaunch passage(Hooks::Get().traffic, stream, work);
+  Hooks& hooks = visit ? Hooks::Get() : *call.hooks;
+  const Membership& membership = hooks.agent.membership;
+  const Traffic::GatedLaunch passage(hooks.traffic, stream, work);
   // Only now, since a context's first work may show up a problem.
-  if (const CUresult refused = RefuseIfUnprotected(); refused != CUDA_SUCCESS) return refused;
-  GuardExits();
+  if (const CUresult refused = RefuseIfUnprotected(membership); refused != CUDA_SUCCESS)
+    return refused;
+  GuardExits(membership.self());
   const int result = call.Forward();
   if (result == CUDA_SUCCESS) passage.Follow(work);
   return result;
@@ -126,7 +134,7 @@ OnStream::OnStream(Call& call, bool ordered) {
     return;
   }
   // In a pool the legacy stream serves: it comes after the thread's own, and before its next work.
-  if (call.legacy_twin != nullptr && Hooks::Get().primary.CurrentOrder() != nullptr) {
+  if (call.legacy_twin != nullptr && call.order != nullptr) {
     call.function = std::exchange(call.legacy_twin, nullptr);
   }
   Resolve(call, nullptr, ordered);
@@ -141,11 +149,10 @@ void OnStream::Resolve(const Call& call, CUstream named, bool ordered) {
   stream_ = named;
   if (named == nullptr)
     stream_ = call.legacy_twin == nullptr ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD;
-  StreamOrder* order = Hooks::Get().primary.CurrentOrder();
-  if (order == nullptr) return;
-  if (stream_ == CU_STREAM_PER_THREAD) stream_ = order->PerThread();
+  if (call.order == nullptr) return;
+  if (stream_ == CU_STREAM_PER_THREAD) stream_ = call.order->PerThread();
   if (!ordered) return;
-  order_ = order;
+  order_ = call.order;
   order_->Before(stream_);
 }
 
@@ -160,8 +167,7 @@ bool Preloaded() { return true; }
 void AdoptPrimary(CUcontext context) { preload::Hooks::Get().primary.Retained(context); }
 
 CUstream Confined(CUstream stream) {
-  preload::Hooks::Get().primary.Settle();
-  preload::StreamOrder* order = preload::Hooks::Get().primary.CurrentOrder();
+  preload::StreamOrder* order = preload::Hooks::Get().primary.Settle();
   return order != nullptr && stream == CU_STREAM_PER_THREAD ? order->PerThread() : stream;
 }
 

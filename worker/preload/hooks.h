@@ -62,11 +62,11 @@ int Submit(const Call& call, CUstream stream, const Traffic::Work& work);
 
 // Refuses to go on in a bulk process that cannot be paused and, under --require-protection, in any
 // that is outside its grant.
-CUresult RefuseIfUnprotected();
+CUresult RefuseIfUnprotected(const Membership& membership);
 // Whether this process belongs to a worker, and has a driver that gpulane can use.
-bool Active();
+bool Active(Membership& membership);
 
 // From now on, a signal or _exit ends this process only once its GPU work has ended.
-void GuardExits();
+void GuardExits(const abi::Member& self);
 
 }  // namespace gpulane::preload

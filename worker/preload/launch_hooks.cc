@@ -5,8 +5,7 @@
 namespace gpulane::preload {
 namespace {
 
-bool IsBulksCollective(CUfunction kernel) {
-  Hooks& hooks = Hooks::Get();
+bool IsBulksCollective(Hooks& hooks, CUfunction kernel) {
   if (kernel == nullptr || !hooks.agent.membership.bulk()) return false;
   if (const std::optional<bool> known = hooks.collectives.Find(kernel)) return *known;
   const bool collective = IsCollective(kernel);
@@ -22,7 +21,8 @@ int Launch(const Call& call, CUstream stream, Word kernel, const Grid& grid,
 
 }  // namespace
 
-int LaunchKernel(Call& call) {
+// The driver's launch leaves the processor's caches cold, so these two are each one run of code.
+[[gnu::flatten]] int LaunchKernel(Call& call) {
   const OnStream on(call);
   const auto product = [&](size_t first) {
     return uint64_t{call.Get<unsigned>(first)} * call.Get<unsigned>(first + 1) *
@@ -32,17 +32,17 @@ int LaunchKernel(Call& call) {
   const bool packed = call.arguments[9] == 0;
   return Launch(call, on.stream(), call.arguments[0],
                 {product(1), product(4), call.Get<unsigned>(7)},
-                packed && IsBulksCollective(call.Get<CUfunction>(0)));
+                packed && IsBulksCollective(*call.hooks, call.Get<CUfunction>(0)));
 }
 
-int LaunchConfigured(Call& call) {
+[[gnu::flatten]] int LaunchConfigured(Call& call) {
   const auto* given = call.Get<const CUlaunchConfig*>(0);
   if (given == nullptr) return call.Forward();
   CUlaunchConfig config = *given;
   const OnStream on(call, &config.hStream);
   call.Set(0, &config);
   return Launch(call, on.stream(), call.arguments[1], Grid::Of(config),
-                IsBulksCollective(call.Get<CUfunction>(1)));
+                IsBulksCollective(*call.hooks, call.Get<CUfunction>(1)));
 }
 
 // The rest are deprecated, and still work.

@@ -113,12 +113,14 @@ void Primary::Created(CUcontext context) {
   retired_.erase(context);
 }
 
-void Primary::Settle() {
-  if (pool_context_ == nullptr && !any_retired_) return;
+StreamOrder* Primary::Settle() {
+  if (pool_context_ == nullptr && !any_retired_) return nullptr;
   CUcontext current = cuda::CurrentContext();
-  if (current == pool_context_) return;
-  if (CUcontext right = ToDriver(ToProgram(current)); right != current)
-    cuda::Api().cuCtxSetCurrent(right);
+  if (current == pool_context_) return order();
+  CUcontext right = ToDriver(ToProgram(current));
+  if (right == current) return nullptr;
+  cuda::Api().cuCtxSetCurrent(right);
+  return PoolIsCurrent() ? order() : nullptr;
 }
 
 CUcontext Primary::ToDriver(CUcontext context) const {

@@ -36,7 +36,8 @@ class Primary {
   void Created(CUcontext context);
 
   // Puts the present pool in place of the primary context, or of an earlier pool, on this thread.
-  void Settle();
+  // Returns the pool's order if it is then current, or else null.
+  StreamOrder* Settle();
   CUcontext ToDriver(CUcontext context) const;
   CUcontext ToProgram(CUcontext context);
 
@@ -46,8 +47,6 @@ class Primary {
   CUcontext pool_context() const { return pool_context_; }
   CUgreenCtx pool_green() const { return pool_context_ == nullptr ? nullptr : pool_->green(); }
   StreamOrder* order() { return pool_context_ == nullptr ? nullptr : &*order_; }
-  // Null unless the pool is current on this thread.
-  StreamOrder* CurrentOrder() { return PoolIsCurrent() ? &*order_ : nullptr; }
   bool PoolIsCurrent() const {
     return pool_context_ != nullptr && cuda::CurrentContext() == pool_context_;
   }

@@ -65,10 +65,12 @@ DriverFunction Target(Route route, size_t position) {
   return reinterpret_cast<DriverFunction>(target);
 }
 
-[[gnu::noinline]] int Dispatch(Route route, size_t position, const Arguments& arguments) {
+// `call` has only its arguments.
+[[gnu::noinline, gnu::flatten]] int Dispatch(Route route, size_t position, Call&& call) {
   const EntryPoint& entry = kEntryPoints[position];
-  Call call{arguments, Target(route, position),
-            entry.per_thread ? Target(route, position - 1) : nullptr, entry.subject};
+  call.function = Target(route, position);
+  if (entry.per_thread) call.legacy_twin = Target(route, position - 1);
+  call.subject = entry.subject;
   if (call.function == nullptr) return kNotSupported;
   if (entry.handler == GetProcAddress) return GetProcAddress(call);
   // Another interposer may bring the same call back by another route.
@@ -85,7 +87,7 @@ DriverFunction Target(Route route, size_t position) {
 
 template <size_t kPosition>
 int LookedUp(GPULANE_PARAMETERS) {
-  return Dispatch(kLookedUp, kPosition, {a, b, c, d, e, f, g, h, i, j, k, l, m, n});
+  return Dispatch(kLookedUp, kPosition, {{a, b, c, d, e, f, g, h, i, j, k, l, m, n}});
 }
 
 void* StandIn(size_t position, void* target) {
@@ -146,11 +148,11 @@ extern "C" {
 
 // With one @, the version is a hidden one. The dynamic linker binds a program's calls to the first
 // version that a library defines, hidden or not, while dlsym passes over it.
-#define GPULANE_EXPORT(name)                                                         \
-  int gpulane_export_##name(GPULANE_PARAMETERS) {                                    \
-    constexpr size_t kPosition = PositionOf(#name);                                  \
-    return Dispatch(kLinked, kPosition, {a, b, c, d, e, f, g, h, i, j, k, l, m, n}); \
-  }                                                                                  \
+#define GPULANE_EXPORT(name)                                                           \
+  int gpulane_export_##name(GPULANE_PARAMETERS) {                                      \
+    constexpr size_t kPosition = PositionOf(#name);                                    \
+    return Dispatch(kLinked, kPosition, {{a, b, c, d, e, f, g, h, i, j, k, l, m, n}}); \
+  }                                                                                    \
   asm(".symver gpulane_export_" #name ", " #name "@GPULANE");
 #define GPULANE_EXPORT_PLAIN(name, ...) GPULANE_EXPORT(name)
 #define GPULANE_EXPORT_STREAM(name, ...) GPULANE_EXPORT(name) GPULANE_EXPORT(name##_ptsz)

@@ -24,8 +24,7 @@ int Create(const Call& call, int asked) {
                          : cuda::Api().cuStreamCreateWithPriority(stream, flags, priority);
   if (result != CUDA_SUCCESS) return result;
   if (priority != asked) hooks.priorities.Set(*stream, asked);
-  StreamOrder* order = hooks.primary.CurrentOrder();
-  if (order != nullptr && (flags & CU_STREAM_NON_BLOCKING) == 0) order->Add(*stream);
+  if (call.order != nullptr && (flags & CU_STREAM_NON_BLOCKING) == 0) call.order->Add(*stream);
   return result;
 }
 

@@ -55,10 +55,12 @@ bool Traffic::Cuts(bool copies) const {
          Covers(membership.gate_level(), /*copy=*/true);
 }
 
-// Asking the driver also shows up a bad handle. A thread's own stream is never one, and following
-// it costs an event already, so it is spared the question until the program has begun a capture.
-bool Traffic::GoesIntoGraph(CUstream stream) const {
-  return (stream != CU_STREAM_PER_THREAD || has_captured_) && Capturing(stream);
+// Asking the driver also shows up a bad stream, or a context that has been reset. A default stream
+// of a known context is neither, so it is spared the question until the program has begun a
+// capture.
+bool Traffic::GoesIntoGraph(CUstream stream, bool known_context) const {
+  const bool by_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  return (!by_default || !known_context || has_captured_) && Capturing(stream);
 }
 
 Traffic::Track& Traffic::TrackOf(Context& context, CUstream stream) {
@@ -116,9 +118,12 @@ bool Traffic::Idle() {
 Traffic::GatedLaunch::GatedLaunch(Traffic& traffic, CUstream stream, const Work& work)
     : traffic_(traffic) {
   Agent& agent = traffic.agent_;
-  const bool captured = traffic.GoesIntoGraph(stream);
-  if (captured && work.collective) traffic.graphs_have_collectives_ = true;
-  Context* context = captured ? nullptr : agent.contexts.Current();
+  Context* context = agent.contexts.CurrentIfFirst();
+  if (traffic.GoesIntoGraph(stream, context != nullptr)) {
+    if (work.collective) traffic.graphs_have_collectives_ = true;
+    return;
+  }
+  if (context == nullptr) context = agent.contexts.Current();
   if (context == nullptr) return;
   agent.BeginWork();
   // Counted first, so that a drain either waits for this launch or is seen by it.
@@ -130,7 +135,7 @@ Traffic::GatedLaunch::GatedLaunch(Traffic& traffic, CUstream stream, const Work&
     ++traffic.begun_;
   }
   if (!work.copy) agent.membership.self().launches.fetch_add(1, std::memory_order_relaxed);
-  if (std::exchange(Agent::NextLaunchIsResident(), false) && !agent.membership.bulk() && !late_) {
+  if (std::exchange(thread_.next_launch_is_resident, false) && !agent.membership.bulk() && !late_) {
     resident_ = true;
     return;
   }
@@ -140,7 +145,7 @@ Traffic::GatedLaunch::GatedLaunch(Traffic& traffic, CUstream stream, const Work&
   const bool large = bulk || work.sms > membership.channel().reserved_sms;
   LaunchTrail launch;
   launch.Add(work.what, work.size, large);
-  LaunchTrail::OfThisThread().Add(work.what, work.size, large);
+  thread_.launches.Add(work.what, work.size, large);
   NoteWidth(membership.self(), work);
   began_ns_ = NowNs();
   if (large) membership.place().NoteWork(!bulk, began_ns_);
@@ -189,20 +194,20 @@ Traffic::GatedLaunch::~GatedLaunch() {
     traffic_.samples_.push_back({track_->context, sample_, sample_start_, sample_end});
   const int64_t now_ns = NowNs();
   traffic_.bursts_.SeenBusy(now_ns);
-  HostClock& host = HostClock::OfThisThread();
   if (now_ns - began_ns_ > kBlockedNs) {
     traffic_.bursts_.NoteWait();
-    host.Stop(began_ns_);
+    thread_.clock.Stop(began_ns_);
   }
-  host.Run(now_ns);
-  track_->last = ++traffic_.returned_;
+  thread_.clock.Run(now_ns);
+  track_->last = traffic_.returned_ + 1;
+  traffic_.returned_.store(track_->last, std::memory_order_release);
   --track_->calls;
 }
 
 void Traffic::GatedLaunch::Follow(const Work& work) const {
   if (track_ == nullptr || late_) return;
-  if (Anchor* anchor = track_->context->anchor(); anchor != nullptr && work.graph)
-    anchor->HoldUntilIdle(track_->stream);
+  if (work.graph && track_->context->anchor() != nullptr)
+    track_->context->anchor()->HoldUntilIdle(track_->stream);
   Linger* linger = track_->context->linger();
   if (linger == nullptr || work.copy || !traffic_.agent_.membership.preempts()) return;
   // After each single kernel, lingering would cost the host more than it saves.

@@ -47,6 +47,7 @@ class Traffic : public Agent::Watcher {
 
    private:
     Traffic& traffic_;
+    ThisThread& thread_ = ThisThread::Get();
     Track* track_ = nullptr;  // Null if the work goes into a graph, or cannot be followed.
     bool late_ = false;       // The process is exiting, and nobody else will wait for this work.
     bool resident_ = false;   // It opens no burst, and only a drain waits for it.
@@ -71,7 +72,7 @@ class Traffic : public Agent::Watcher {
     bursts_.NoteWait();
     const int64_t now_ns = NowNs();
     rhythm_.NoteWait(now_ns);
-    HostClock::OfThisThread().Stop(now_ns);
+    ThisThread::Get().clock.Stop(now_ns);
   }
   // Makes a call that waits for some of its work.
   int Await(const Call& call) {
@@ -79,7 +80,7 @@ class Traffic : public Agent::Watcher {
     const int result = call.Forward();
     const int64_t now_ns = NowNs();
     rhythm_.NoteWait(now_ns);
-    HostClock::OfThisThread().Run(now_ns);
+    ThisThread::Get().clock.Run(now_ns);
     return result;
   }
 
@@ -127,7 +128,7 @@ class Traffic : public Agent::Watcher {
   void WaitAtGate(Context& context, CUstream stream, int64_t length_ns);
   // Whether a short time slice interrupts copies, and the gate need not hold them.
   bool CopiesYield() const;
-  bool GoesIntoGraph(CUstream stream) const;
+  bool GoesIntoGraph(CUstream stream, bool known_context) const;
   Track& TrackOf(Context& context, CUstream stream) REQUIRES(mutex_);
   void PutFence(Track& track, abi::GateLevel level);
   void DropFence(Track& track);
@@ -141,7 +142,7 @@ class Traffic : public Agent::Watcher {
 
   Agent& agent_;
   std::atomic<uint64_t> begun_ = 0;
-  std::atomic<uint64_t> returned_ = 0;
+  std::atomic<uint64_t> returned_ = 0;  // Written under `mutex_`.
   std::atomic<bool> has_captured_ = false;
   std::atomic<bool> graphs_have_collectives_ = false;
   Collectives collectives_{agent_.membership, Agent::Of(0).membership.channel()};
