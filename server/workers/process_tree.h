@@ -88,8 +88,8 @@ class ProcessTree {
   WatchedProcess reaper_;
   std::optional<WatchedProcess> job_;
   std::map<pid_t, Member> members_;
-  std::vector<WatchedProcess> found_;
   std::vector<ProcessIdentity> descendants_;
+  std::vector<WatchedProcess> found_;  // The same, once they come from a search.
   bool found_none_ = false;
 };
 

@@ -29,7 +29,7 @@ absl::Status RestoreOne(const v1::WorkerRecord& record, size_t position, Workers
   Worker& worker = **restored;
   ProcessTree& processes = worker.processes;
   if (const bool last = !processes.supervisor().Alive(); processes.NeedsSearch())
-    processes.TakeSearch(FindMarked(worker.session), last);
+    processes.TakeSearch(FindProcesses(worker.session), last);
   const bool gone = processes.Gone(/*said_so=*/false);
   if (!gone && record.join().version() != abi::kSharedMemoryVersion) {
     return Failed(

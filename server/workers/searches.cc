@@ -26,14 +26,18 @@ std::vector<Sighting> Unowned(WorkerTable& table) {
 
 }  // namespace
 
-std::vector<ProcessIdentity> FindMarked(const std::string& session,
-                                        const std::vector<ProcessIdentity>& known) {
+std::vector<ProcessIdentity> FindProcesses(const std::string& session,
+                                           const std::vector<ProcessIdentity>& known,
+                                           const ProcessIdentity& reaper) {
   std::vector<pid_t> living;
   for (const ProcessIdentity& identity : known) {
     if (Process::Open(identity).ok()) living.push_back(identity.pid);
   }
+  const bool reaped = Process::Open(reaper).ok();
+  if (reaped) living.push_back(reaper.pid);
   std::vector<ProcessIdentity> found;
-  for (const ProcessInfo& info : ProcessesWithVariable(MarkOf(session), living))
+  for (const ProcessInfo& info :
+       reaped ? Descendants(living) : ProcessesWithVariable(MarkOf(session), living))
     found.push_back(info.identity);
   return found;
 }
@@ -80,7 +84,7 @@ void FindUnreaped(Workers& workers) {
     }
   });
   for (const Wanted& one : wanted) {
-    const std::vector<ProcessIdentity> found = FindMarked(one.session, one.known);
+    const std::vector<ProcessIdentity> found = FindProcesses(one.session, one.known);
     workers.Peek([&](const WorkerTable& table) {
       if (Worker* worker = table.Find(one.session)) worker->processes.TakeSearch(found, one.orphan);
     });

@@ -9,10 +9,11 @@
 
 namespace gpulane {
 
-// The processes that have inherited that session, what is left of the `known`, and their
-// descendants.
-std::vector<ProcessIdentity> FindMarked(const std::string& session,
-                                        const std::vector<ProcessIdentity>& known = {});
+// A command's processes: all below its reaper and the `known`. With the reaper dead, they are those
+// that have inherited its session, what is left of the `known`, and their descendants.
+std::vector<ProcessIdentity> FindProcesses(const std::string& session,
+                                           const std::vector<ProcessIdentity>& known = {},
+                                           const ProcessIdentity& reaper = {});
 
 // For each command whose reaper lives.
 void NoteDescendants(Workers& workers);

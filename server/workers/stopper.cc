@@ -5,8 +5,8 @@
 
 #include "common/base/log.h"
 #include "common/base/units.h"
-#include "common/gate/worker_address.h"
 #include "common/os/wait.h"
+#include "server/workers/searches.h"
 #include "server/workers/yielding.h"
 
 namespace gpulane {
@@ -32,21 +32,15 @@ bool StoppingOrphan(const Worker& worker) {
 }  // namespace
 
 std::vector<Process> Stopper::Target::Processes() const {
+  std::vector<ProcessIdentity> all = known;
+  if (command) std::ranges::copy(FindProcesses(session, known, reaper), std::back_inserter(all));
   std::vector<Process> processes;
-  std::vector<pid_t> roots;
-  const auto add = [&](const ProcessIdentity& identity) {
+  for (const ProcessIdentity& identity : all) {
     absl::StatusOr<Process> process = Process::Open(identity);
-    if (!process.ok() || std::ranges::count(roots, identity.pid) > 0) return;
-    roots.push_back(identity.pid);
-    if (uid == 0 || UserOf(identity.pid) == uid) processes.push_back(*std::move(process));
-  };
-  std::ranges::for_each(known, add);
-  if (!command) return processes;
-  const bool reaped = Process::Open(reaper).ok();
-  if (reaped) roots.push_back(reaper.pid);
-  for (const ProcessInfo& info :
-       reaped ? Descendants(roots) : ProcessesWithVariable(MarkOf(session), roots))
-    add(info.identity);
+    if (process.ok() && (uid == 0 || UserOf(identity.pid) == uid) &&
+        std::ranges::count(processes, identity.pid, &Process::pid) == 0)
+      processes.push_back(*std::move(process));
+  }
   return processes;
 }
 

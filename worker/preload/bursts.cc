@@ -15,7 +15,7 @@ constexpr uint64_t kTimeEvery = 8;
 constexpr uint64_t kSteadyTimeEvery = 127;
 constexpr uint64_t kSteadyAfter = 64;
 // Between closer bursts the gate stays closed, and it is for the agent's thread to open it.
-constexpr int64_t kApartNs = 250 * kMicrosecond;
+constexpr int64_t kApartNs = Hold::kShortGapNs + 50 * kMicrosecond;
 // The most by which an end is seen late, if the program waits for it only sometimes.
 constexpr int64_t kLongestUnaskedNs = 2 * kMillisecond;
 // If nobody has looked for this long, the process was suspended, and the burst's end is not known.

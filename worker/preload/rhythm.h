@@ -9,7 +9,7 @@
 
 namespace gpulane::preload {
 
-// Learns whether a program launches in a way that loses time to switches; see library/linger.h.
+// Learns whether a program launches in a way that loses time to switches; see linger.h.
 // NoteLaunch and NoteBusy are for one thread at a time.
 class Rhythm {
  public:
@@ -41,6 +41,7 @@ class Rhythm {
   bool overlaps() const { return overlaps_; }
 
  private:
+  // About the time of a switch, which a gap this short would not repay.
   static constexpr int64_t kShortGapNs = 250 * kMicrosecond;
   static constexpr int64_t kStallNs = 500 * kMicrosecond;
   static constexpr uint64_t kLeastStalls = 4;

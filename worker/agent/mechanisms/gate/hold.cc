@@ -8,8 +8,6 @@ namespace gpulane {
 namespace {
 
 constexpr int64_t kNever = GateHolder::kNever;
-// A gap this short, as between two tokens, would let in a bulk kernel that delays the next job.
-constexpr int64_t kShortGapNs = 200 * kMicrosecond;
 // Where it preempts, bulk gets nothing of this much of any gap, which therefore counts as busy.
 constexpr int64_t kSwitchesNs = 400 * kMicrosecond;
 // An announced job may begin this early, and is waited for this long.

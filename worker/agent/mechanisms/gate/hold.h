@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "common/abi/channel.h"
+#include "common/abi/clock.h"
 #include "common/base/mutex.h"
 #include "worker/agent/mechanisms/gate/gate_holder.h"
 
@@ -13,6 +14,9 @@ namespace gpulane {
 // Thread-safe.
 class Hold {
  public:
+  // A gap this short, as between two tokens, would let in a bulk kernel that delays the next job.
+  static constexpr int64_t kShortGapNs = 200 * kMicrosecond;
+
   // All three must outlive it.
   Hold(abi::Channel& channel, abi::Member& self, abi::Gate& gate)
       : channel_(channel), self_(self), gate_(gate), holder_(gate, channel.gate, &channel.holds) {}
