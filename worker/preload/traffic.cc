@@ -55,12 +55,17 @@ bool Traffic::Cuts(bool copies) const {
          Covers(membership.gate_level(), /*copy=*/true);
 }
 
-// Asking the driver also shows up a bad stream, or a context that has been reset. A default stream
-// of a known context is neither, so it is spared the question until the program has begun a
-// capture.
-bool Traffic::GoesIntoGraph(CUstream stream, bool known_context) const {
+// Asking the driver about a capture also shows up a bad stream, or a context that has been reset. A
+// default stream of a known context is neither, so it is spared that until the program has begun
+// one.
+Context* Traffic::ContextFor(CUstream stream, const Work& work) {
+  Context* known = agent_.contexts.CurrentIfFirst();
   const bool by_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  return (!by_default || !known_context || has_captured_) && Capturing(stream);
+  if ((known == nullptr || !by_default || has_captured_) && Capturing(stream)) {
+    if (work.collective) graphs_have_collectives_ = true;
+    return nullptr;
+  }
+  return known != nullptr ? known : agent_.contexts.Current();
 }
 
 Traffic::Track& Traffic::TrackOf(Context& context, CUstream stream) {
@@ -118,12 +123,7 @@ bool Traffic::Idle() {
 Traffic::GatedLaunch::GatedLaunch(Traffic& traffic, CUstream stream, const Work& work)
     : traffic_(traffic) {
   Agent& agent = traffic.agent_;
-  Context* context = agent.contexts.CurrentIfFirst();
-  if (traffic.GoesIntoGraph(stream, context != nullptr)) {
-    if (work.collective) traffic.graphs_have_collectives_ = true;
-    return;
-  }
-  if (context == nullptr) context = agent.contexts.Current();
+  Context* context = traffic.ContextFor(stream, work);
   if (context == nullptr) return;
   agent.BeginWork();
   // Counted first, so that a drain either waits for this launch or is seen by it.

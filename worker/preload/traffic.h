@@ -128,7 +128,8 @@ class Traffic : public Agent::Watcher {
   void WaitAtGate(Context& context, CUstream stream, int64_t length_ns);
   // Whether a short time slice interrupts copies, and the gate need not hold them.
   bool CopiesYield() const;
-  bool GoesIntoGraph(CUstream stream, bool known_context) const;
+  // Null if the work goes into a graph, or cannot be followed.
+  Context* ContextFor(CUstream stream, const Work& work);
   Track& TrackOf(Context& context, CUstream stream) REQUIRES(mutex_);
   void PutFence(Track& track, abi::GateLevel level);
   void DropFence(Track& track);
