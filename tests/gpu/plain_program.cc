@@ -173,9 +173,12 @@ void PrintCost() {
     Launch(PlainKernel::kNothing, nullptr);
     Check(cudaStreamSynchronize(nullptr));
   });
-  std::printf(R"({"launch_us": %.3f, "round_trip_us": %.3f})"
+  cudaStream_t own = nullptr;
+  Check(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking));
+  const double own_stream_us = Cost([&] { Launch(PlainKernel::kNothing, own); });
+  std::printf(R"({"launch_us": %.3f, "own_stream_us": %.3f, "round_trip_us": %.3f})"
               "\n",
-              launch_us, round_trip_us);
+              launch_us, own_stream_us, round_trip_us);
 }
 
 // For half a minute at most, and always with work in flight.
