@@ -31,7 +31,7 @@ endfunction()
 
 # Compiles the sources of each of a target's folders, with its subfolders, as one unit, so that the headers of gRPC,
 # Protocol Buffers and GoogleTest, which take most of the time, are read once. Names in anonymous
-# namespaces must therefore differ within a folder, and for scripts/tidy.py within the target.
+# namespaces must therefore differ within a folder, and for scripts/tidy.py within a program.
 # -DCMAKE_UNITY_BUILD=OFF compiles file by file.
 function(gpulane_compile_by_folder)
   if(DEFINED CMAKE_UNITY_BUILD)

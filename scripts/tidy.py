@@ -24,6 +24,14 @@ CUDA_FLAGS += ["-fgpu-rdc", f"-I{ROOT}/worker/include"]
 CUDA_FLAGS += ["-include", str(ROOT / "scripts/tidy_cuda.h")]
 # These stand in for the driver, and their sources define names that clash.
 READ_APART = {"gpulane-preload", "fake_cuda"}
+# Each of these libraries is read with a program that links it, and with that program's flags.
+READ_WITH = {
+    "gpulane_client": "gpuctl",
+    "gpulane_sandbox": "e2e_tests",
+    "gpulane_server": "gpucoordinator",
+    "gpulane_supervisor": "gpuworker",
+    "gpulane_workloads": "gpulane-job",
+}
 
 
 @dataclass
@@ -74,6 +82,9 @@ def units(build: Path) -> list[Unit]:
             target = Path(words[words.index("-o") + 1].split(".dir/")[0]).name
             key = (str(source),) if target in READ_APART else (target, *flags)
             groups.setdefault(key, []).append(Unit(source, flags))
+    for library in [key for key in groups if key[0] in READ_WITH]:
+        program = next(key for key in groups if key[0] == READ_WITH[library[0]])
+        groups[program] += groups.pop(library)
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cu"])
     kernels = [Unit(ROOT / name, [*CUDA_FLAGS, f"-I{ROOT}"]) for name in listed.decode().split()]
     return [*(joined(parts, build) for parts in groups.values()), *kernels]
