@@ -104,7 +104,7 @@ Context* Contexts::Current() {
   if (handle == nullptr) return nullptr;
   const MutexLock lock(mutex_);
   for (const auto& context : contexts_) {
-    if (context->handle() == handle) return context.get();
+    if (context->handle() == handle) return Use(*context);
   }
   if (std::ranges::count(unusable_, handle) > 0) return nullptr;
   on_new_();
@@ -116,18 +116,21 @@ Context* Contexts::Current() {
   }
   try {
     const RelaxedCapture relaxed;
-    Context* made = contexts_.emplace_back(std::make_unique<Context>(handle, membership_)).get();
-    if (first_handle_ == nullptr) {
-      first_ = made;
-      first_handle_ = handle;
-    }
-    return made;
+    return Use(*contexts_.emplace_back(std::make_unique<Context>(handle, membership_)));
   } catch (const JobError& error) {
     unusable_.push_back(handle);
     membership_.ReportProblem(std::string("cannot use the gate: ") + error.what());
     membership_.NoteUngated();
     return nullptr;
   }
+}
+
+Context* Contexts::Use(Context& context) {
+  if (first_handle_ == nullptr) {
+    first_ = &context;
+    first_handle_ = context.handle();
+  }
+  return &context;
 }
 
 Context* Contexts::Find(CUcontext handle) {

@@ -88,7 +88,7 @@ class Contexts {
 
   // Null if there is none, or it cannot be used.
   Context* Current();
-  // The same if that is the first, as in most programs; else null. It takes no lock.
+  // The same if that was the first to be used, as in most programs; else null. It takes no lock.
   Context* CurrentIfFirst() const {
     CUcontext handle = cuda::CurrentContext();
     return handle != nullptr && handle == first_handle_ ? first_.load() : nullptr;
@@ -99,6 +99,9 @@ class Contexts {
   void Remove(const Context& context);
 
  private:
+  // Makes it the first, if there is none.
+  Context* Use(Context& context) REQUIRES(mutex_);
+
   std::atomic<CUcontext> first_handle_ = nullptr;
   std::atomic<Context*> first_ = nullptr;
 

@@ -123,7 +123,7 @@ int Submit(const Call& call, CUstream stream, const Traffic::Work& work) {
     return refused;
   GuardExits(membership.self());
   const int result = call.Forward();
-  if (result == CUDA_SUCCESS) passage.Follow(work);
+  result == CUDA_SUCCESS ? passage.Follow(work) : hooks.traffic.NoteFailure();
   return result;
 }
 

@@ -55,13 +55,14 @@ bool Traffic::Cuts(bool copies) const {
          Covers(membership.gate_level(), /*copy=*/true);
 }
 
-// Asking the driver about a capture also shows up a bad stream, or a context that has been reset. A
-// default stream of a known context is neither, so it is spared that until the program has begun
-// one.
+// Asking the driver about a capture also shows up a bad stream, or a context that has died. A
+// default stream of the first context is spared that until a capture begins, a launch fails or the
+// process is ending.
 Context* Traffic::ContextFor(CUstream stream, const Work& work) {
   Context* known = agent_.contexts.CurrentIfFirst();
-  const bool by_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  if ((known == nullptr || !by_default || has_captured_) && Capturing(stream)) {
+  const bool spared = known != nullptr && !must_ask_ && agent_.ending() == Agent::Ending::kNone &&
+                      (stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD);
+  if (!spared && Capturing(stream)) {
     if (work.collective) graphs_have_collectives_ = true;
     return nullptr;
   }
@@ -235,7 +236,7 @@ void Traffic::Synchronized(uint64_t mark, CUcontext context, CUstream stream) {
 void Traffic::SetCapturing(CUstream origin, bool capturing) {
   const auto paused = agent_.Pause();
   if (capturing) {
-    has_captured_ = true;
+    must_ask_ = true;
     captures_.emplace(origin, ThreadOf(origin));
   } else {
     captures_.erase({origin, ThreadOf(origin)});

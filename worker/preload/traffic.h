@@ -84,6 +84,9 @@ class Traffic : public Agent::Watcher {
     return result;
   }
 
+  // The driver has refused some work, perhaps because the context has had a fault.
+  void NoteFailure() { must_ask_ = true; }
+
   // Asking after a stream would spoil a capture that it is part of, so none is asked meanwhile.
   void SetCapturing(CUstream origin, bool capturing);
 
@@ -144,7 +147,7 @@ class Traffic : public Agent::Watcher {
   Agent& agent_;
   std::atomic<uint64_t> begun_ = 0;
   std::atomic<uint64_t> returned_ = 0;  // Written under `mutex_`.
-  std::atomic<bool> has_captured_ = false;
+  std::atomic<bool> must_ask_ = false;  // See ContextFor.
   std::atomic<bool> graphs_have_collectives_ = false;
   Collectives collectives_{agent_.membership, Agent::Of(0).membership.channel()};
 
