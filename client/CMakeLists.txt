@@ -17,7 +17,7 @@ gpulane_program(gpuctl
     commands/queries.cc commands/results.cc commands/shares.cc commands/top.cc commands/trace.cc main.cc
   LINKS gpulane_client)
 
-gpulane_compile_by_folder(gpulane_client gpuctl)
+gpulane_compile_whole(gpulane_client gpuctl)
 
 # gpuctl finds these from its own place, in a build as when installed.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gpulane)

@@ -29,29 +29,13 @@ function(gpulane_program name)
   target_link_libraries(${name} PRIVATE gpulane_options ${ARG_LINKS})
 endfunction()
 
-# Compiles the sources of each of a target's folders, with its subfolders, as one unit, so that the headers of gRPC,
-# Protocol Buffers and GoogleTest, which take most of the time, are read once. Names in anonymous
-# namespaces must therefore differ within a folder, and for scripts/tidy.py within a program.
-# -DCMAKE_UNITY_BUILD=OFF compiles file by file.
-function(gpulane_compile_by_folder)
-  if(DEFINED CMAKE_UNITY_BUILD)
-    return()
-  endif()
-  foreach(target ${ARGN})
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-    get_target_property(sources ${target} SOURCES)
-    foreach(source ${sources})
-      string(REGEX MATCH "^[^/]*/" folder ${source})
-      string(MAKE_C_IDENTIFIER "in/${folder}" group)
-      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-    endforeach()
-  endforeach()
-endfunction()
-
-# The same with one unit for all of a target, whose folders are too small to repay one each.
-function(gpulane_compile_whole target)
+# Compiles each target as one unit, so that the headers of gRPC, Protocol Buffers and GoogleTest,
+# which take most of the time, are read once. Names in anonymous namespaces must therefore differ
+# within a target, and for scripts/tidy.py within a program. -DCMAKE_UNITY_BUILD=OFF compiles file
+# by file.
+function(gpulane_compile_whole)
   if(NOT DEFINED CMAKE_UNITY_BUILD)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   endif()
 endfunction()
 

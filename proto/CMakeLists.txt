@@ -31,6 +31,7 @@ target_compile_options(gpulane_grpc PRIVATE -O0)
 foreach(name session coordinator)
   gpulane_generate(gpulane_grpc grpc.pb gpulane/v1/${name})
 endforeach()
+gpulane_compile_whole(gpulane_grpc)
 
 # Reflection can describe the health service only if its messages are linked into the server.
 add_library(gpulane_health_proto OBJECT)

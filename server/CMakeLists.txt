@@ -29,7 +29,7 @@ gpulane_program(gpucoordinator
   LINKS gpulane_server gpulane_grpc gpulane_health_proto gRPC::grpc++_reflection
     prometheus-cpp::pull)
 
-gpulane_compile_by_folder(gpulane_server gpucoordinator)
+gpulane_compile_whole(gpulane_server gpucoordinator)
 
 # It is loaded into NVIDIA's MPS server, and so needs only the C library.
 add_library(gpulane-slices MODULE mechanisms/slices/in_mps_server.cc)

@@ -76,7 +76,7 @@ if(GPULANE_HAS_CUDA)
   add_subdirectory(gpu)
 endif()
 
-gpulane_compile_by_folder(unit_tests e2e_tests)
+gpulane_compile_whole(unit_tests e2e_tests)
 
 if(NOT GPULANE_SANITIZE)
   foreach(name install manual)

@@ -121,7 +121,8 @@ TEST_F(RestartTest, AWorkerOnAGpuThatIsLeftOutIsNamedOnceAndRunsOnUntilTheNextTa
 TEST_F(RestartTest, ASlowTakeoverFromHungDaemonsCostsNoJob) {
   coordinator_->Stop();
   coordinator_ = &StartCoordinator("--policy gate");
-  StartWorker("camera", kRealtime + std::string("--device 0"));
+  // With a shorter period, it would spin through all of this long test.
+  StartWorker("camera", "--class realtime --iterations 4 --period 200ms --device 0");
   StartWorker("train", kBulk + std::string("--device 0"));
   const v1::Status before = Settled(2);
   coordinator_->Stop(SIGKILL);
