@@ -59,14 +59,15 @@ void WarnIfLeftOut(const Membership& membership) {
 int Init(Call& call) {
   // Join first, so that the worker knows this process before MPS lists it.
   NoteLinkedFunctions();
-  const bool active = Active(Agent::Get().membership);
-  if (Agent::Get().membership.ungated_bulk()) return RefuseIfUnprotected(Agent::Get().membership);
-  if (active) PrepareToOpen(Agent::Get().membership);
+  Membership& membership = Agent::Get().membership;
+  const bool active = Active(membership);
+  if (membership.ungated_bulk()) return RefuseIfUnprotected(membership);
+  if (active) PrepareToOpen(membership);
   const int result = call.Forward();
   if (result != CUDA_SUCCESS) return result;
   if (active) CheckAttachment(Hooks::Get().agent.membership);
-  const CUresult refused = RefuseIfUnprotected(Agent::Get().membership);
-  if (refused == CUDA_SUCCESS) WarnIfLeftOut(Agent::Get().membership);
+  const CUresult refused = RefuseIfUnprotected(membership);
+  if (refused == CUDA_SUCCESS) WarnIfLeftOut(membership);
   return refused;
 }
 

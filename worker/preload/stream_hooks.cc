@@ -15,7 +15,7 @@ int PriorityFor(int asked) {
 }
 
 int Create(const Call& call, int asked) {
-  Hooks& hooks = Hooks::Get();
+  Hooks& hooks = *call.hooks;
   auto* stream = call.Get<CUstream*>(0);
   const auto flags = call.Get<unsigned>(1);
   const int priority = PriorityFor(asked);
@@ -33,8 +33,9 @@ void SetCapturing(CUstream origin, bool capturing) {
   Hooks::ForEach([&](Hooks& hooks) { hooks.traffic.SetCapturing(origin, capturing); });
 }
 
-void HidePool(CUgreenCtx* green) {
-  if (green != nullptr && *green == Hooks::Get().primary.pool_green()) *green = nullptr;
+void HidePool(const Call& call, size_t position) {
+  auto* green = call.Get<CUgreenCtx*>(position);
+  if (green != nullptr && *green == call.hooks->primary.pool_green()) *green = nullptr;
 }
 
 }  // namespace
@@ -48,12 +49,12 @@ int CreateGreenStream(Call& call) {
   call.arguments[3] = PriorityFor(asked);
   const int result = call.Forward();
   if (result == CUDA_SUCCESS && call.Get<int>(3) != asked)
-    Hooks::Get().priorities.Set(*call.Get<CUstream*>(0), asked);
+    call.hooks->priorities.Set(*call.Get<CUstream*>(0), asked);
   return result;
 }
 
 int DestroyStream(Call& call) {
-  Hooks& hooks = Hooks::Get();
+  Hooks& hooks = *call.hooks;
   auto* stream = call.Get<CUstream>(0);
   if (stream == nullptr) return call.Forward();
   Hooks::ForEach([&](Hooks& one) {
@@ -82,26 +83,26 @@ int GetStreamContext(Call& call) {
   const int result = Describe(call);
   auto* context = call.Get<CUcontext*>(1);
   if (result == CUDA_SUCCESS && context != nullptr)
-    *context = Hooks::Get().primary.ToProgram(*context);
+    *context = call.hooks->primary.ToProgram(*context);
   return result;
 }
 
 int GetStreamContexts(Call& call) {
   const int result = GetStreamContext(call);
-  if (result == CUDA_SUCCESS) HidePool(call.Get<CUgreenCtx*>(2));
+  if (result == CUDA_SUCCESS) HidePool(call, 2);
   return result;
 }
 
 int GetStreamGreenContext(Call& call) {
   const int result = Describe(call);
-  if (result == CUDA_SUCCESS) HidePool(call.Get<CUgreenCtx*>(1));
+  if (result == CUDA_SUCCESS) HidePool(call, 1);
   return result;
 }
 
 int GetStreamFlags(Call& call) {
   const OnStream on(call, /*ordered=*/false);
   const int result = call.Forward();
-  Primary& primary = Hooks::Get().primary;
+  Primary& primary = call.hooks->primary;
   StreamOrder* order = primary.order();
   if (result == CUDA_SUCCESS && order != nullptr &&
       (on.stream() == CU_STREAM_LEGACY ? primary.PoolIsCurrent() : order->Blocks(on.stream())))
@@ -111,7 +112,7 @@ int GetStreamFlags(Call& call) {
 
 int GetStreamPriority(Call& call) {
   const int result = Describe(call);
-  const std::optional<int> asked = Hooks::Get().priorities.Find(call.Get<CUstream>(0));
+  const std::optional<int> asked = call.hooks->priorities.Find(call.Get<CUstream>(0));
   if (result != CUDA_SUCCESS || !asked) return result;
   int lowest = 0;
   int highest = *asked;
@@ -122,7 +123,7 @@ int GetStreamPriority(Call& call) {
 
 int SynchronizeStream(Call& call) {
   const OnStream on(call);
-  Traffic& traffic = Hooks::Get().traffic;
+  Traffic& traffic = call.hooks->traffic;
   const uint64_t mark = traffic.mark();
   const int result = traffic.Await(call);
   if (result == CUDA_SUCCESS) traffic.Synchronized(mark, cuda::CurrentContext(), on.stream());
@@ -130,16 +131,16 @@ int SynchronizeStream(Call& call) {
 }
 
 int QueryStream(Call& call) {
-  Hooks::Get().traffic.NotePoll();
+  call.hooks->traffic.NotePoll();
   return Enqueue(call);
 }
 
 int QueryEvent(Call& call) {
-  Hooks::Get().traffic.NotePoll();
+  call.hooks->traffic.NotePoll();
   return call.Forward();
 }
 
-int AwaitEvent(Call& call) { return Hooks::Get().traffic.Await(call); }
+int AwaitEvent(Call& call) { return call.hooks->traffic.Await(call); }
 
 int BeginCapture(Call& call) {
   const OnStream on(call);
@@ -162,7 +163,7 @@ int Enqueue(Call& call) {
   const OnStream on(call);
   // This may be a wait that the program ends only after a launch, so our kernel is loaded before
   // it.
-  Agent& agent = Hooks::Get().agent;
+  Agent& agent = call.hooks->agent;
   if ((agent.membership.channel().anchor_sms > 0 || agent.membership.preempts()) &&
       !Capturing(on.stream()))
     agent.contexts.Current();
