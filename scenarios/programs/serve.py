@@ -7,6 +7,7 @@ nothing, and prints each latency as it goes.
 
 import argparse
 import json
+import math
 import random
 import sys
 import time
@@ -75,8 +76,10 @@ def wait_until(due_ns: int) -> None:
         pass
 
 
-def infer(graph: torch.cuda.CUDAGraph, jobs: int, announce: bool = False) -> Iterator[int]:
-    """A job every 10 ms +- 50%, whether or not the one before was on time."""
+def infer(
+    graph: torch.cuda.CUDAGraph, jobs: int, announce: bool = False, give_up_ms: float = math.inf
+) -> Iterator[int]:
+    """A job every 10 ms +- 50%, on time or not, until one takes longer than `give_up_ms`."""
     if announce:
         import gpulane
     gaps = random.Random(1)
@@ -89,7 +92,10 @@ def infer(graph: torch.cuda.CUDAGraph, jobs: int, announce: bool = False) -> Ite
         wait_until(due_ns)
         graph.replay()
         stream.synchronize()
-        yield time.monotonic_ns() - due_ns
+        latency_ns = time.monotonic_ns() - due_ns
+        yield latency_ns
+        if latency_ns > give_up_ms * 1e6:
+            return
 
 
 def decode(graph: torch.cuda.CUDAGraph, jobs: int, pause_us: float = 0) -> Iterator[int]:

@@ -50,7 +50,11 @@ class Row:
 
 
 WARM_UP = 100  # Jobs of a native program.
-COMPARED = {"policies": ("timeslice", "mps", "protect")}
+UNPROTECTED = ("timeslice", "mps")
+COMPARED = {"policies": (*UNPROTECTED, "protect")}
+# A server that is this late is 64 jobs behind, where a built-in one drops jobs. Its p99 would tell
+# only how long the run was.
+GIVE_UP = {"resnet": {"give_up_ms": 640}}
 ANNOUNCED = {"asked": {"announce": True}, "settings": "--headroom 0"}
 ROWS = {
     "resnet-transformer": Row("resnet", "transformer", **COMPARED),
@@ -99,16 +103,21 @@ def run(row, policy, jobs, asked):
             answer = native_answer(keep(worker("realtime", options, command)), skipped=WARM_UP)
         else:
             # Long enough for gpulane to have measured how busy it is.
-            request(server, jobs=1600 if row.busy else 20, **asked)
-            answer = request(server, jobs=jobs, **asked)
+            request(server, jobs=1600 if row.busy and policy not in UNPROTECTED else 20, **asked)
+            answer = request(server, jobs=jobs, **asked, **GIVE_UP.get(row.server, {}))
         time.sleep(0.1)
         return answer, rate_during(answer, trainers), named(ask("report"), "realtime")
 
 
 def measure(name, row, policy, jobs):
+    """Returns None if the server could not keep up."""
     pause, alone = serving_alone(row.server, jobs)[row.busy]
     rate_alone = training_alone(row.bulk)
     answer, rate, report = run(row, policy, jobs, row.asked | pause)
+    if (served := len(answer["latencies_ns"])) < jobs:
+        print(f"{name:22} {policy:10} could not keep up; stopped after {served} jobs", flush=True)
+        assert policy in UNPROTECTED, "the server could not keep up"
+        return None
     shared = summary(answer)
     delay = report.get("queue_delay", {})
     waited = delay.get("p99_us", f"at most {delay.get('p99_at_most_us')}")
@@ -127,6 +136,8 @@ def spread(values, digits):
 
 
 def summarise(name, policy, runs):
+    if None in runs:
+        return f"{name:22} {policy:10} could not keep up in {runs.count(None)} of {len(runs)} runs"
     found = dict(zip(Result._fields, zip(*runs, strict=True), strict=True))
     line = f"{name:22} {policy:10} {spread(found['ratio'], 2)} / {spread(found['kept'], 1)}"
     line += f"; p99 {spread(found['p99_us'], 1)} us"
