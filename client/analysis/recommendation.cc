@@ -64,10 +64,9 @@ std::string CannotTell(const Results& best, bool others_beaten) {
   return fmt::format(
       "Cannot tell which to pick: {}the differences that would decide between {} are within the "
       "noise. To find out, run it again with --policies {} --repeats {}, and a longer --duration "
-      "or "
-      "load.",
-      others_beaten ? "the others are worse, but " : "", Join(figures, " and "),
-      Join(policies, ","), std::max(5, 2 * best[0]->runs_size()));
+      "or load.",
+      others_beaten ? "the others are worse, but " : "", Listed(figures), Join(policies, ","),
+      std::max(5, 2 * best[0]->runs_size()));
 }
 
 }  // namespace
@@ -105,7 +104,7 @@ void Recommend(v1::Evaluation& evaluation) {
       KeptText(pick->bulk_kept()), pick->policy(),
       equals.empty()
           ? ""
-          : fmt::format(" It is the default, and within the noise of {}.", Join(equals, " and "))));
+          : fmt::format(" It is the default, and within the noise of {}.", Listed(equals))));
 }
 
 }  // namespace gpulane

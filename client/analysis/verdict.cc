@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <set>
 
-#include <map>
 #include "client/analysis/statistics.h"
 #include "common/base/text.h"
 #include "common/reports/deadlines.h"
@@ -124,12 +124,12 @@ void AddResultWarnings(const v1::Evaluation& evaluation, std::vector<std::string
     warnings.push_back(
         fmt::format("under {}, bulk did more than alone, so one worker does not fill the device, "
                     "or the runs are noisy",
-                    fmt::join(implausible, "; ")));
+                    Listed(implausible)));
   }
   if (dropping.empty()) return;
   warnings.push_back(
       fmt::format("{} could not keep up and dropped jobs, so the latency shows the queue's length",
-                  fmt::join(dropping, "; ")));
+                  Listed(dropping)));
 }
 
 // A program that gives its own p99 does not say of how many jobs.
@@ -167,7 +167,8 @@ std::vector<std::string> Warnings(const v1::Evaluation& evaluation,
     }
   }
   for (const auto& [cause, labels] : lapses) {
-    doubts.insert(fmt::format("{} {} not always in force ({})", fmt::join(labels, ", "),
+    doubts.insert(fmt::format("{} {} not always in force ({})",
+                              Listed({labels.begin(), labels.end()}),
                               labels.size() == 1 ? "was" : "were", cause));
   }
   std::vector<std::string> warnings(doubts.begin(), doubts.end());

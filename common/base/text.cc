@@ -53,6 +53,13 @@ std::string Join(const std::vector<std::string>& pieces, std::string_view separa
   return absl::StrJoin(pieces, View(separator));
 }
 
+std::string Listed(std::vector<std::string> pieces) {
+  if (pieces.size() < 2) return Join(pieces, "");
+  const std::string last = std::move(pieces.back());
+  pieces.pop_back();
+  return Join(pieces, ", ") + " and " + last;
+}
+
 std::string LastLines(std::string_view text, size_t count) {
   std::vector<std::string> lines = Split(text, "\n");
   if (lines.size() > count) lines.erase(lines.begin(), lines.end() - static_cast<long>(count));

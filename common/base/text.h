@@ -19,6 +19,8 @@ std::string Trim(std::string_view text);
 std::vector<std::string> Split(std::string_view text, std::string_view separators);
 
 std::string Join(const std::vector<std::string>& pieces, std::string_view separator);
+// "a", "a and b", "a, b and c".
+std::string Listed(std::vector<std::string> pieces);
 
 // The last `count` non-empty lines.
 std::string LastLines(std::string_view text, size_t count);

@@ -16,7 +16,7 @@ Doing AwaitingMemory(const GpuShare& share, const GpuShares& gpu) {
     if (other->worker->evicted()) names.push_back(other->claim.name);
   }
   return {fmt::format("it waits for {} to give back GPU memory",
-                      names.empty() ? "bulk" : Join(names, " and ")),
+                      names.empty() ? "bulk" : Listed(names)),
           true};
 }
 

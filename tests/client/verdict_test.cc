@@ -149,6 +149,14 @@ TEST(VerdictTest, APolicyThatDroppedJobsIsNeverPicked) {
   EXPECT_THAT(evaluation.warnings(), Contains(HasSubstr("dropper could not keep up")));
 }
 
+TEST(VerdictTest, OneWarningListsAllThePoliciesThatDroppedJobs) {
+  Round round{Figures(20, {100}), {}};
+  for (const char* policy : {"a", "b"}) round.by_policy[policy] = Figures(21, {99}, 5);
+  EXPECT_THAT(Judged({round}).warnings(), Contains(HasSubstr("a and b could not keep up")));
+  round.by_policy["c"] = Figures(21, {99}, 5);
+  EXPECT_THAT(Judged({round}).warnings(), Contains(HasSubstr("a, b and c could not keep up")));
+}
+
 TEST(VerdictTest, TooFewJobsGiveNoRatioAndNoPick) {
   Round round{Figures(20, {100}), {{"a", Figures(30, {90})}}};
   round.by_policy["a"][0].clear_latency();
