@@ -46,7 +46,25 @@ std::string MeasuredText(const v1::WorkerDevice& worker, bool host) {
   return Counted(worker.measured().sms(), "SM") + (worker.measured().mps() ? ", MPS" : ", no MPS");
 }
 
-std::string DeviceText(const v1::DeviceStatus& device, bool host) {
+// A reservation is not kept free while its worker preempts or relies on the gate, or under a policy
+// that ignores it.
+std::string ReservedText(const v1::Status& status, const v1::DeviceStatus& device) {
+  uint32_t kept_free = 0;
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    if (const v1::WorkerDevice* part = PartOn(worker, device))
+      kept_free += part->granted().reserved_sms();
+  }
+  const bool host = status.cpu_figures();
+  const std::string reserved =
+      host ? fmt::format("{}%", device.reserved_sms())
+           : fmt::format("{} of {} SMs", device.reserved_sms(), device.sms());
+  if (kept_free >= device.reserved_sms()) return reserved;
+  return fmt::format("{}, with {} kept free at present", reserved,
+                     kept_free == 0 ? "none" : SmsText(kept_free, host));
+}
+
+std::string DeviceText(const v1::Status& status, const v1::DeviceStatus& device) {
+  const bool host = status.cpu_figures();
   std::string text =
       host ? fmt::format("Device: {}\n", device.name())
            : fmt::format("GPU {}: {}, {}\n", device.index(), device.name(), device.uuid());
@@ -54,8 +72,7 @@ std::string DeviceText(const v1::DeviceStatus& device, bool host) {
   text += fmt::format("  Policy:   {}, {}\n", device.policy(),
                       device.in_force() ? "in force" : "NOT in force");
   for (const std::string& cause : device.not_in_force()) text += fmt::format("    - {}\n", cause);
-  text += host ? fmt::format("  Reserved: {}%\n", device.reserved_sms())
-               : fmt::format("  Reserved: {} of {} SMs\n", device.reserved_sms(), device.sms());
+  text += fmt::format("  Reserved: {}\n", ReservedText(status, device));
   if (device.promised_memory_bytes() > 0) {
     text +=
         fmt::format("  Memory:   {} of {} in limits\n", FormatBytes(device.promised_memory_bytes()),
@@ -106,8 +123,7 @@ std::string DeviceDetail(const v1::Status& status, const v1::DeviceStatus& devic
                   TimeShareCell(*part), MemoryCell(*part, /*with_limit=*/false)});
     if (part == &worker.devices(0)) details += WorkerDetail(worker);
   }
-  return DeviceText(device, status.cpu_figures()) + "\n" +
-         (any ? table.ToText() + details : "No workers.\n");
+  return DeviceText(status, device) + "\n" + (any ? table.ToText() + details : "No workers.\n");
 }
 
 }  // namespace gpulane

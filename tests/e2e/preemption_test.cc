@@ -62,7 +62,8 @@ TEST_F(PreemptionTest, SlicesAreShortOnlyWhileAServerIsThere) {
   Settled(2);
   EXPECT_FALSE(StatusOf("server").measured().mps());
   EXPECT_THAT(Run("gpuctl status --verbose").out,
-              HasSubstr("interrupting bulk kernels, since it uses a"));
+              AllOf(HasSubstr("interrupting bulk kernels, since it uses a"),
+                    HasSubstr("Reserved: 8 of 132 SMs, with none kept free")));
   server.Stop();
   EXPECT_TRUE(Has(MpsServer(), 2048));
   EXPECT_TRUE(Has(StatusOf("train").job_pid(), 1024, fakes::kCopy));
