@@ -77,7 +77,8 @@ const std::map<Finding::Kind, const char*> kFindingSentences = {
      "{who}'s gpuworker has ended, so it keeps its share and reports nothing"},
     {Finding::NEITHER_RESERVATION_NOR_GATE, "{who} has neither its reservation nor the gate"},
     {Finding::CANNOT_PREEMPT, "{who} cannot preempt here, so the gate stands in"},
-    {Finding::BULK_UNGATED, "{who} does not wait at the gate, as it has --no-preload"},
+    {Finding::BULK_UNGATED,
+     "{who} does not wait at the gate, as it has --no-preload or gpulane was built without CUDA"},
     {Finding::BULK_MEMORY_UNGUARDED,
      "{who} can take memory that is reserved, as it has --no-preload; start it again, or give it a "
      "--memory"},

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "common/gate/gate_link.h"
@@ -16,12 +17,17 @@ using ::testing::SizeIs;
 
 class SharedMemoryTest : public OtherUsers {
  protected:
+  // Not Settled(): a build without CUDA has no preload library, so no command waits at its gate.
+  bool ThreeRun() {
+    return std::ranges::count(Status().workers(), v1::RUNNING, &v1::WorkerStatus::state) == 3;
+  }
+
   void StartThree() {
     coordinator_ = &StartCoordinator("--device host --multiuser");
     camera_ = Start(As(60001, "gpuworker --class realtime --name camera --gate on")).pid();
     train_ = Start(As(60002, "gpuworker --class bulk --name train -- sleep 60")).pid();
     other_ = Start(As(60003, "gpuworker --class bulk --name other -- sleep 60")).pid();
-    Settled(3);
+    ASSERT_TRUE(Eventually([&] { return ThreeRun(); }));
     // Each has its own twice: as it made it, and as it was handed out.
     for (const pid_t pid : {camera_, train_})
       ASSERT_TRUE(Eventually([&] { return MemoryFilesOf(pid, "gpulane-figures").size() == 4; }));
@@ -64,7 +70,7 @@ TEST_F(SharedMemoryTest, NobodyCanResizeIt) {
     EXPECT_THAT(files, Not(IsEmpty()));
     for (const std::filesystem::path& path : files) EXPECT_NE(truncate(path.c_str(), 0), 0) << path;
   }
-  Settled(3);
+  EXPECT_TRUE(ThreeRun());
 }
 
 TEST_F(SharedMemoryTest, AUserWhoKnowsAnothersSessionGetsNothing) {
