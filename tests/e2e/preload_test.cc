@@ -171,6 +171,24 @@ TEST_F(PreloadTest, ABurstThatIsNotWaitedForEndsAfterASteadyLoop) {
   EXPECT_TRUE(Eventually([&] { return ReportOf("job").jobs() == 301; }));
 }
 
+TEST_F(PreloadTest, AfterALaunchHasMetAFaultTheNextOnesAreNotTakenForWork) {
+  Program& worker = StartCommand("job",
+                                 "--class bulk --mps off -- scripted proc open launch sync "
+                                 "say=ready await=go attempt attempt attempt");
+  Switch(fakes::kFaultOutsideMps + Uuid(0), true);
+  Switch("go", true);
+  EXPECT_EQ(worker.Finish().out, "ready\nfailed\nfailed\nfailed\n");
+  EXPECT_EQ(ReportOf("job").launches(), 2U);
+}
+
+TEST_F(PreloadTest, ALaunchInAContextThatWasReleasedAtExitIsNotTakenForWork) {
+  const Output output =
+      Run("gpuworker --class bulk --mps off --name job -- scripted proc "
+          "release-and-attempt-at-exit open launch sync");
+  EXPECT_EQ(output.out, "failed\n");
+  EXPECT_EQ(ReportOf("job").launches(), 1U);
+}
+
 TEST_F(PreloadTest, AForkedChildDiesAsUsualAndItsParentGoesOn) {
   const Output output =
       Run("gpuworker --class bulk --name job -- scripted proc fork open launch fork launch sync");

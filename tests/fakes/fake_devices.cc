@@ -26,7 +26,7 @@ CUresult Client::Health() {
   // Every call of a locked process waits.
   static const bool parkable = IsOn(kCountsMemory);
   while (parkable && StateOf(getpid()) != kRunning) usleep(1000);
-  if (visible_gpus.size() > 1 &&
+  if (daemon < 0 && !visible_gpus.empty() &&
       IsOn(kFaultOutsideMps + Uuid(Variable(kWorldVariable), CurrentGpu())))
     error = CUDA_ERROR_ILLEGAL_ADDRESS;
   if (error != CUDA_SUCCESS || daemon < 0) return error;

@@ -160,7 +160,8 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return With(stream, [&](CUstream_st& resolved) {
     *status = resolved.capture == nullptr ? CU_STREAM_CAPTURE_STATUS_NONE
                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    return CUDA_SUCCESS;
+    // NVIDIA's manual says that this call may return an earlier launch's error.
+    return fakes::ThisClient().error;
   });
 }
 

@@ -53,7 +53,7 @@ inline constexpr const char* kTerminateFails = "terminate-fails";
 // Followed by a UUID: that GPU's clients are hit by a fault. The daemon clears it once all are
 // gone.
 inline constexpr const char* kFault = "fault-";
-// The same for processes with several GPUs that use that one.
+// The same for processes outside MPS that use that GPU.
 inline constexpr const char* kFaultOutsideMps = "own-fault-";
 // Followed by a UUID: holds the pids that NVML lists there.
 inline constexpr const char* kProcesses = "processes-";

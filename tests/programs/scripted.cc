@@ -81,10 +81,14 @@ void Open() {
   Check(DRIVER(cuModuleGetFunction)(&kernel, nullptr, fakes::Note::kKernel));
 }
 
-void Launch() {
-  Check(TWINNED(cuLaunchKernel)(kernel, note.needs_sms ? 1056 : 1, 1, 1, 1, 1, 1, 0, stream,
-                                arguments, nullptr));
+CUresult TryLaunch() {
+  return TWINNED(cuLaunchKernel)(kernel, note.needs_sms ? 1056 : 1, 1, 1, 1, 1, 1, 0, stream,
+                                 arguments, nullptr);
 }
+
+void Launch() { Check(TryLaunch()); }
+
+void Attempt() { Say(TryLaunch() == CUDA_SUCCESS ? "launched" : "failed"); }
 
 void Synchronize() { Check(TWINNED(cuStreamSynchronize)(stream)); }
 
@@ -151,6 +155,15 @@ void Act(const std::string& action, const std::string& value) {
   const std::map<std::string, std::function<void()>> actions = {
       {"open", Open},
       {"launch", Launch},
+      {"attempt", Attempt},
+      // Before "open", this runs after the library's own handler, as a global's destructor does.
+      {"release-and-attempt-at-exit",
+       [] {
+         std::atexit([] {
+           DRIVER(cuDevicePrimaryCtxRelease)(0);
+           Attempt();
+         });
+       }},
       {"sync", Synchronize},
       {"graph", [&] { Graph(value == "per-thread"); }},
       {"fork", Fork},
