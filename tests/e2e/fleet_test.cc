@@ -148,8 +148,8 @@ class ContainerTest : public FakeGpus {
 
   // Its gpuworker is process 1.
   Program& StartInside(const std::string& options) {
-    return Start(fmt::format("{} --mount-proc {} {}", kUnshare,
-                             SiblingProgram("gpuworker").string(), options));
+    return Start(fmt::format("{} --mount-proc {} {}", kUnshare, BuiltProgram("gpuworker").string(),
+                             options));
   }
 };
 
@@ -195,7 +195,7 @@ TEST_F(ContainerTest, OneWithTheHostsProcIsToldWhatItLacks) {
   StartCoordinator("--device host");
   // LeakSanitizer cannot find the threads in that /proc either, and would call their memory lost.
   const Output refused = Run(fmt::format("{} env LSAN_OPTIONS=detect_leaks=0 {} --class bulk",
-                                         kUnshare, SiblingProgram("gpuworker").string()));
+                                         kUnshare, BuiltProgram("gpuworker").string()));
   EXPECT_THAT(refused.err, HasSubstr("a /proc of its own"));
 }
 

@@ -8,7 +8,7 @@ namespace {
 class LibraryTest : public FakeGpus {
  protected:
   LibraryTest() {
-    environment_["PYTHONPATH"] = SiblingProgram("../lib/python");
+    environment_["PYTHONPATH"] = BuiltProgram("../lib/python");
     environment_["PYTHONDONTWRITEBYTECODE"] = "1";
   }
 };
@@ -57,13 +57,13 @@ TEST_F(LibraryTest, JobsAreNvtxRanges) {
 TEST_F(LibraryTest, TheLibrariesExportOnlyTheirOwnNamesAndNeedOnlyTheCLibrary) {
   const std::string script =
       R"(nm -D --defined-only "$0" | cut -d' ' -f3 | grep -Ev "$1"; objdump -p "$0" | grep NEEDED | grep -Ev 'lib[cm][.]so|ld-linux')";
-  EXPECT_THAT(Run("/bin/sh -c", {script, SiblingProgram("../lib/libgpulane.so"), "^gpulane_"}).out,
+  EXPECT_THAT(Run("/bin/sh -c", {script, BuiltProgram("../lib/libgpulane.so"), "^gpulane_"}).out,
               IsEmpty());
-  EXPECT_EQ(Run("/bin/sh -c", {script, SiblingProgram("../lib/libgpulane-preload.so"),
+  EXPECT_EQ(Run("/bin/sh -c", {script, BuiltProgram("../lib/libgpulane-preload.so"),
                                "^gpulane_pre|^cu[A-Z]|^GPULANE$|^_.xit$|^sig|_signal$|^getenv$"})
                 .out,
             "dlsym\nioctl\n");
-  EXPECT_EQ(Run("/bin/sh -c", {script, SiblingProgram("../lib/libgpulane-slices.so"), "^$"}).out,
+  EXPECT_EQ(Run("/bin/sh -c", {script, BuiltProgram("../lib/libgpulane-slices.so"), "^$"}).out,
             "ioctl\n");
 }
 

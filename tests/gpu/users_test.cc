@@ -14,7 +14,7 @@ TEST_F(NodeUsersTest, TwoUsersShareTheGpuAcrossARestartAndAStubbornStop) {
   // The shell ignores SIGTERM, and so its child does.
   Program& stubborn =
       Start(As(60002, "gpuworker --class bulk --name stubborn --grace 500ms -- sh -c"),
-            {"trap '' TERM; exec \"$0\" busy", SiblingProgram("gpu_plain_program")});
+            {"trap '' TERM; exec \"$0\" busy", BuiltProgram("gpu_plain_program")});
   ASSERT_TRUE(Eventually([&] { return stubborn.Said("ready"); }));
   Settled(3);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "common/os/files.h"
+#include <fmt/format.h>
+
 #include "tests/support/sandbox.h"
 
 namespace gpulane::testing {
@@ -8,7 +9,7 @@ namespace gpulane::testing {
 // A program of the build's, or one at an absolute path, under another uid and a gid of that number.
 inline std::string As(uid_t uid, const std::string& command) {
   return fmt::format("/usr/bin/setpriv --reuid {0} --regid {0} --clear-groups {1}", uid,
-                     SiblingProgram(command).string());
+                     BuiltProgram(command).string());
 }
 
 // A sandbox whose programs can run under other uids.

@@ -14,6 +14,10 @@ namespace {
 
 constexpr int64_t kPatienceNs = 30 * kSecond;
 
+// Found before any test runs. In a chroot, /proc/self/exe gives a path from outside it once a test
+// has a mount namespace of its own.
+const std::filesystem::path kProgramsDirectory = SiblingProgram("");
+
 // The programs run in sessions of their own, so a signal that ends the test has to be passed on.
 std::list<Program>* running_programs = nullptr;
 
@@ -43,6 +47,8 @@ bool Eventually(const std::function<bool()>& condition) {
 }
 
 bool Exists(pid_t pid) { return DescribeProcess(pid).has_value(); }
+
+std::filesystem::path BuiltProgram(const std::string& name) { return kProgramsDirectory / name; }
 
 void ParseJson(const std::string& json, google::protobuf::Message& message) {
   EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(json, &message).ok()) << json;
@@ -118,7 +124,7 @@ void Sandbox::TearDown() {
 
 Program& Sandbox::Start(const std::string& command, const std::vector<std::string>& more) {
   Launch launch{.arguments = Split(command, " "), .environment = environment_};
-  launch.arguments[0] = SiblingProgram(launch.arguments[0]);  // An absolute path stays as it is.
+  launch.arguments[0] = BuiltProgram(launch.arguments[0]);
   launch.arguments.insert(launch.arguments.end(), more.begin(), more.end());
   UniqueFd out = MemoryFile();
   UniqueFd err = MemoryFile();
@@ -203,8 +209,7 @@ bool Sandbox::LetOthersIn() {
   fs::permissions(directory_, fs::perms::group_exec | fs::perms::others_exec,
                   fs::perm_options::add);
   // By way of env, since setpriv itself still has root's right to read any directory.
-  return Run(As(60001, "/usr/bin/env ") + SiblingProgram("gpuctl").string() + " --version")
-      .exit.ok();
+  return Run(As(60001, "/usr/bin/env ") + BuiltProgram("gpuctl").string() + " --version").exit.ok();
 }
 
 std::vector<pid_t> Sandbox::Survivors() const {

@@ -28,6 +28,9 @@ using ::testing::Not;
 
 bool Exists(pid_t pid);
 
+// The path of one of the build's programs. An absolute path stays as it is.
+std::filesystem::path BuiltProgram(const std::string& name);
+
 void ParseJson(const std::string& json, google::protobuf::Message& message);
 
 // What a worker with --format json has printed as it ended.
