@@ -14,8 +14,7 @@ std::vector<const Mechanism*> MechanismsOf(const DeviceInfo& device) {
 // For each need that is not met, why.
 std::map<Needs, std::string> UnmetNeeds(const DeviceInfo& device, const ShareEvidence& command) {
   std::map<Needs, std::string> unmet;
-  if (!command.claim.job.preload())
-    unmet[Needs::kPreload] = device.capacity.host() ? "no preload library" : "--no-preload";
+  if (!command.claim.job.preload()) unmet[Needs::kPreload] = "--no-preload";
   for (const ProcessEvidence& process : command.processes) {
     for (const Mechanism* mechanism : MechanismsOf(device)) {
       const Finding::Kind kind = mechanism->Verify(command, process).value_or(Finding()).kind();

@@ -67,7 +67,17 @@ TEST_F(CommandGrantsTest, WithoutThePreloadAPercentageStandsInAndTheGateIsMissin
   EXPECT_THAT(status.enforced(), Contains("SM percentage"));
   EXPECT_THAT(status.not_enforced(), Contains("gate (--no-preload)"));
   StartWorker("camera", kRealtime + std::string("--gate on"));
-  EXPECT_TRUE(StatusSays("job does not wait at the gate"));
+  EXPECT_TRUE(StatusSays("job does not wait at the gate, as it has --no-preload"));
+}
+
+// A build without CUDA has no such library, and there the coordinator sees the same as here.
+TEST_F(CommandGrantsTest, OnTheHostDeviceAMissingPreloadIsNotBlamedOnTheFlagAlone) {
+  StartCoordinator("--device host");
+  StartCommand("job", "--class bulk --no-preload -- scripted proc say=ready await=never");
+  StartWorker("camera", kRealtime + std::string("--gate on"));
+  EXPECT_TRUE(StatusSays("or gpulane was built without CUDA"));
+  EXPECT_THAT(StatusOf("job").not_enforced(),
+              Contains("gate (on the host device it needs marked jobs)"));
 }
 
 TEST_F(CommandGrantsTest, ALaterRealtimeWorkerGetsTheHeadroomOrElseTheGateAndIsTold) {
