@@ -166,13 +166,13 @@ Table ResultsTable(const v1::Evaluation& evaluation) {
 std::vector<std::string> Notes(const v1::Evaluation& evaluation) {
   std::vector<std::string> notes;
   if (!evaluation.own_metrics().empty())
-    notes.push_back(fmt::format("Note: the figures of {} come from the program's own metric.",
-                                fmt::join(evaluation.own_metrics(), " and ")));
+    notes.push_back(
+        fmt::format("Note: the figures of {} come from the program's own metric.",
+                    Listed({evaluation.own_metrics().begin(), evaluation.own_metrics().end()})));
   if (AnyBursts(evaluation)) {
     notes.push_back(
         fmt::format("Note: only bursts were seen. A request can be late while each of its bursts "
-                    "is on time, so "
-                    "no figure here shows that a deadline is met; {}, or {}.",
+                    "is on time, so no figure here shows that a deadline is met; {}, or {}.",
                     kGiveOwnMetric, kMarkRequests));
   }
   if (std::ranges::any_of(evaluation.results(), [](const v1::PolicyResult& result) {
