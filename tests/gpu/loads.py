@@ -5,7 +5,7 @@ import json
 import sys
 import time
 
-from node import LOADS, Process, percentile, steps_per_second
+from node import LOADS, Process, percentile, steps_per_second, worker
 
 NATIVE_SERVERS = ("wide", "small", "in", "out", "streams")
 NATIVE_BULK = ("flat", "copy-in", "copy-out")
@@ -34,6 +34,15 @@ def native_answer(program, skipped=0):
     lines = program.finish()[skipped:]
     due, latencies = zip(*(map(int, line.split()) for line in lines), strict=True)
     return {"begin_ns": due[0], "end_ns": due[-1], "latencies_ns": latencies}
+
+
+def built_in_small(jobs):
+    """Runs it as a worker. Returns when that was, and the p99 from its own report."""
+    options = f"--class realtime --period 500us --arrivals jittered --jobs {jobs} --format json"
+    with worker("small", options) as small:
+        begin_ns = time.monotonic_ns()
+        p99_us = json.loads("".join(small.finish()))["workers"][0]["latency"]["p99_us"]
+        return {"begin_ns": begin_ns, "end_ns": time.monotonic_ns(), "p99_us": p99_us}
 
 
 def results(lines):

@@ -1,10 +1,10 @@
 """Preemption beside other workers, judged by programs that time themselves. Needs PyTorch."""
 
-import json
 import sys
 import unittest
 
 from loads import (
+    built_in_small,
     native_answer,
     rate_during,
     rates,
@@ -16,8 +16,6 @@ from loads import (
     warm,
 )
 from node import PROGRAMS, NodeTest, Process, ask, coordinator, gpuctl, named, worker
-
-SMALL = "--class realtime --period 500us --arrivals jittered --jobs 4000 --format json"
 
 
 def granted(name):
@@ -60,19 +58,15 @@ class PreemptionTest(NodeTest):
         self.assertEqual(self.keep(worker("bulk", "--class bulk", command)).finish(), bare)
 
     def test_a_server_that_starts_later_makes_a_small_worker_wait_for_no_switch(self):
-        def p99_us():
-            with worker("small", SMALL) as small:
-                return json.loads("".join(small.finish()))["workers"][0]["latency"]["p99_us"]
-
         self.keep(coordinator())
         self.keep(worker("first", "--class realtime --period 1s --cpus 0 --reserve 2sm"))
         warm(self.keep(worker("bulk", "--class bulk", train("products"))))
-        found = {"no server": p99_us()}
+        found = {"no server": built_in_small(4000)["p99_us"]}
         for options in ("--preempt off", ""):
             command = [*serve("resnet"), "--forever"]
             with worker("server", f"--class realtime {options}", command) as server:
                 server.await_lines(5)
-                found[options or "default"] = p99_us()
+                found[options or "default"] = built_in_small(4000)["p99_us"]
                 self.assertFalse(granted("server")["preempts"])
         print(f"the small worker's p99 in us, by the server's flags: {found}")
         self.assertLess(found["default"], 1.1 * found["--preempt off"])

@@ -1,6 +1,6 @@
 """Measures unmodified programs side by side, against each alone without MPS or gpulane.
 
-Latency and throughput are the programs' own figures, not gpulane's.
+Latency and throughput are the programs' own figures, not gpulane's, except in small-transformer.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from loads import (
     NATIVE_SERVERS,
+    built_in_small,
     native_answer,
     rate_during,
     request,
@@ -71,7 +72,9 @@ ROWS = {
     "resnet-off": Row("resnet", "transformer", "--preempt off"),
     "resnet-isolated": Row("resnet", "transformer", policies=("isolated",)),
     "announced-transformer": Row("resnet", "transformer", "--notice on", **ANNOUNCED),
+    "announced-resnet": Row("resnet", "resnet", "--notice on", **ANNOUNCED),
     "anchored-transformer": Row("resnet", "transformer", "--notice on --anchor 8", **ANNOUNCED),
+    "anchored-resnet": Row("resnet", "resnet", "--notice on --anchor 8", **ANNOUNCED),
     "decode-95": Row("decoder", "transformer", "--reserve 64sm", busy=0.95),
 }
 # What the default policy aims to hold: a figure of Result, the most that it may be, and bulk kept.
@@ -164,9 +167,29 @@ def launch_cost():
                 print(f"{program:22} {way:22} {costs} of {each}", flush=True)
 
 
+def small_beside_training():
+    """The realtime side is built in, so its latency is gpulane's own figure."""
+    rate_alone = training_alone("transformer")
+    with coordinator("--policy", "timeslice"):
+        alone = built_in_small(8000)["p99_us"]
+    with coordinator(), worker("bulk", "--class bulk", train("transformer")) as trainer:
+        warm(trainer)
+        shared = built_in_small(8000)
+        kept = rate_during(shared, [trainer]) / rate_alone
+    print(
+        f"small-transformer      protect    p99 {alone:6.1f} -> {shared['p99_us']:6.1f} us: "
+        f"{shared['p99_us'] / alone:.3f}x, {kept:6.1%} of {rate_alone:.2f} steps/s",
+        flush=True,
+    )
+
+
+# Rows that have a method of their own, and run once.
+OTHER_ROWS = {"launch": launch_cost, "small-transformer": small_beside_training}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=["*"], help=f"of launch, {', '.join(ROWS)}")
+    parser.add_argument("rows", nargs="*", default=["*"], help=f"of {', '.join(OTHER_ROWS | ROWS)}")
     parser.add_argument("--jobs", type=int, default=2000)
     parser.add_argument("--policies", type=lambda text: text.split(","), help="for every row")
     parser.add_argument("--repeats", type=int, default=1)
@@ -175,8 +198,8 @@ def main():
     def wanted(name):
         return any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows)
 
-    if wanted("launch"):
-        launch_cost()
+    for name in filter(wanted, OTHER_ROWS):
+        OTHER_ROWS[name]()
     results = collections.defaultdict(list)
     failures = []
     # Each round has its own baselines, and begins with another policy.
