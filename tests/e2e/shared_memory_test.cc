@@ -17,9 +17,15 @@ using ::testing::SizeIs;
 
 class SharedMemoryTest : public OtherUsers {
  protected:
-  // Not Settled(): a build without CUDA has no preload library, so no command waits at its gate.
-  bool ThreeRun() {
-    return std::ranges::count(Status().workers(), v1::RUNNING, &v1::WorkerStatus::state) == 3;
+  // A build without CUDA has no preload library, so there a plan with a gate is never in force.
+  void AwaitThree() {
+    if (std::filesystem::exists(BuiltProgram("../lib/libgpulane-preload.so"))) {
+      Settled(3);
+      return;
+    }
+    EXPECT_TRUE(Eventually([&] {
+      return std::ranges::count(Status().workers(), v1::RUNNING, &v1::WorkerStatus::state) == 3;
+    }));
   }
 
   void StartThree() {
@@ -27,7 +33,7 @@ class SharedMemoryTest : public OtherUsers {
     camera_ = Start(As(60001, "gpuworker --class realtime --name camera --gate on")).pid();
     train_ = Start(As(60002, "gpuworker --class bulk --name train -- sleep 60")).pid();
     other_ = Start(As(60003, "gpuworker --class bulk --name other -- sleep 60")).pid();
-    ASSERT_TRUE(Eventually([&] { return ThreeRun(); }));
+    AwaitThree();
     // Each has its own twice: as it made it, and as it was handed out.
     for (const pid_t pid : {camera_, train_})
       ASSERT_TRUE(Eventually([&] { return MemoryFilesOf(pid, "gpulane-figures").size() == 4; }));
@@ -70,7 +76,7 @@ TEST_F(SharedMemoryTest, NobodyCanResizeIt) {
     EXPECT_THAT(files, Not(IsEmpty()));
     for (const std::filesystem::path& path : files) EXPECT_NE(truncate(path.c_str(), 0), 0) << path;
   }
-  EXPECT_TRUE(ThreeRun());
+  AwaitThree();
 }
 
 TEST_F(SharedMemoryTest, AUserWhoKnowsAnothersSessionGetsNothing) {
