@@ -12,7 +12,7 @@ namespace {
 
 class AsNiceTest : public Sandbox {
  protected:
-  AsNiceTest() { environment_["PATH"] = SiblingProgram("").string() + ":" + environment_["PATH"]; }
+  AsNiceTest() { environment_["PATH"] = BuiltProgram("").string() + ":" + environment_["PATH"]; }
 
   Program& StartUntilReady(const std::string& command, const std::string& script) {
     Program& worker = Start(command, {script});

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <pty.h>
 
-#include "common/os/files.h"
 #include "common/os/wait.h"
 #include "tests/support/sandbox.h"
 
@@ -43,7 +42,7 @@ TEST_F(CommandTest, InputOtherDescriptorsAndSignalSettingsAreInherited) {
   const std::string bare = Run("/bin/sh -c", {script, "env"}).out;
   EXPECT_THAT(bare, AllOf(HasSubstr("in\nLinux"), HasSubstr("SigIgn")));
   EXPECT_EQ(
-      Run("/bin/sh -c", {script, SiblingProgram("gpuworker").string() + " --class bulk --"}).out,
+      Run("/bin/sh -c", {script, BuiltProgram("gpuworker").string() + " --class bulk --"}).out,
       bare);
 }
 
@@ -64,7 +63,7 @@ TEST_F(CommandTest, ItHasTheTerminalAndCtrlCReachesItOnce) {
   // A session's leader that opens a terminal gets it as its own.
   Program& worker = Start(
       "/bin/sh -c",
-      {R"(exec "$0" --class bulk -- sh -c "$1" 0<> "$2")", SiblingProgram("gpuworker"),
+      {R"(exec "$0" --class bulk -- sh -c "$1" 0<> "$2")", BuiltProgram("gpuworker"),
        R"(trap 'echo interrupted' INT; read line < /dev/tty; echo "got $line"; sleep 60; sleep 1; exit 3)",
        ttyname(secondary)});
   ASSERT_EQ(write(primary, "hello\n", 6), 6);

@@ -69,7 +69,7 @@ TEST_F(HostTest, AMemoryLimitCountsTheWorkloadWhateverTheSizeOfAStack) {
   const std::string membw = fmt::format(
       "/usr/bin/prlimit --stack={}: {} --class bulk --workload membw --bytes 16M "
       "--jobs 1 --warmup 0s",
-      64 << 20, SiblingProgram("gpuworker").string());
+      64 << 20, BuiltProgram("gpuworker").string());
   EXPECT_THAT(Run(membw + " --memory 24M").err, HasSubstr("raise --memory"));
   EXPECT_TRUE(Run(membw + " --memory 48M").exit.ok());
 }
@@ -152,7 +152,7 @@ TEST_F(HostTest, AfterAnUpgradeAWorkerRestartsItsJobFromTheProgramThatItBeganWit
   const std::filesystem::path bin = directory_ / "bin";
   std::filesystem::create_directory(bin);
   for (const char* name : {"gpuworker", "gpulane-job"})
-    std::filesystem::copy_file(SiblingProgram(name), bin / name);
+    std::filesystem::copy_file(BuiltProgram(name), bin / name);
   Start((bin / "gpuworker").string() + " --class bulk --name train");
   const pid_t job = Settled(1).workers(0).job_pid();
   std::filesystem::remove(bin / "gpulane-job");

@@ -101,7 +101,7 @@ TEST_F(InsightTest, TopFollowsItsTerminalsSizeAndLeavesItAsItWas) {
   StartCoordinator("--device 0");
   StartWorker("camera", kRealtime);
   EXPECT_THAT(Run("gpuctl top").out, AllOf(HasSubstr("keeps 8 SMs"), Not(HasSubstr("\x1b"))));
-  const Output output = Python("drive_top.py", {SiblingProgram("gpuctl")});
+  const Output output = Python("drive_top.py", {BuiltProgram("gpuctl")});
   EXPECT_TRUE(output.exit.ok()) << output.out << output.err;
 }
 

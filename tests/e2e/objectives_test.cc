@@ -14,7 +14,7 @@ class ObjectivesTest : public Sandbox {
   ObjectivesTest() {
     // It must not be used.
     environment_["http_proxy"] = "http://" + FreeLoopbackAddress();
-    environment_["PYTHONPATH"] = SiblingProgram("../lib/python");
+    environment_["PYTHONPATH"] = BuiltProgram("../lib/python");
   }
 
   void SetMode(const std::string& mode) { ASSERT_TRUE(WriteFile(directory_ / "mode", mode).ok()); }

@@ -197,7 +197,7 @@ TEST_F(PreloadTest, AForkedChildDiesAsUsualAndItsParentGoesOn) {
 }
 
 TEST_F(PreloadTest, AnotherInterposerWorksOnEitherSideAndKeepsItsOwnNext) {
-  const std::string ours = SiblingProgram("../lib/libgpulane-preload.so");
+  const std::string ours = BuiltProgram("../lib/libgpulane-preload.so");
   for (const std::string& order : {ours + ":libneighbour.so", "libneighbour.so:" + ours}) {
     const Output output = Run("gpuworker --class bulk --name job -- env LD_PRELOAD=" + order +
                               " scripted-linked linked open cooperative sleep=0 repeat=0");
@@ -208,7 +208,7 @@ TEST_F(PreloadTest, AnotherInterposerWorksOnEitherSideAndKeepsItsOwnNext) {
 }
 
 TEST_F(PreloadTest, OutsideAWorkerItChangesNothing) {
-  environment_["LD_PRELOAD"] = SiblingProgram("../lib/libgpulane-preload.so");
+  environment_["LD_PRELOAD"] = BuiltProgram("../lib/libgpulane-preload.so");
   EXPECT_EQ(Run(FAKES_DIRECTORY "/scripted proc open sms launch sync").out, "sms 132\n");
   EXPECT_THAT(Trace(), ElementsAre("k 132 0"));
 }

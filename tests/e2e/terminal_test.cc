@@ -16,7 +16,7 @@ class TerminalTest : public FakeGpus {
     openpty(&primary, &secondary, nullptr, nullptr, nullptr);
     keys_ = UniqueFd(primary);
     terminal_ = UniqueFd(secondary);
-    environment_["PATH"] = SiblingProgram("").string() + ":" + environment_["PATH"];
+    environment_["PATH"] = BuiltProgram("").string() + ":" + environment_["PATH"];
     // A session's leader that opens a terminal gets it as its own.
     shell_ = &Start("/bin/sh -c", {R"(exec bash --norc -i 0<>"$0" 2>&0)", ttyname(secondary)});
   }
