@@ -1,11 +1,10 @@
 """Sets the auto policy against protect, while bulk changes and realtime goes quiet and returns."""
 
-import json
 import time
 
-from node import ask, coordinator, named, worker
+from loads import SMALL
+from node import ask, coordinator, named, own_report, worker
 
-SMALL = "--class realtime --period 500us --arrivals jittered --format json"
 BULK = ("fma", "gemm", "copy")
 # Realtime's cycle is as long as each bulk's turn, so that it goes quiet and returns beside each.
 CYCLE = "--active 5s --quiet 2s"
@@ -13,14 +12,10 @@ TURN_SECONDS = 6
 ALONE_SECONDS = 2
 
 
-def summary(process):
-    return json.loads("".join(process.finish()))["workers"][0]
-
-
 def bulk_rate(workload, seconds):
     options = f"--class bulk --workload {workload} --duration {seconds}s --format json"
     with worker(workload, options) as process:
-        return summary(process)["jobs_per_second"]
+        return own_report(process)["jobs_per_second"]
 
 
 def bulk_rates(policy):
@@ -43,7 +38,7 @@ def measure(policy, deadline_us, alone):
                 rates[name] = bulk_rate(name, TURN_SECONDS)
                 missed[name] = int(named(ask("report"), "small")["deadline_misses"])
             realtime.popen.terminate()
-            report = summary(realtime)
+            report = own_report(realtime)
         due = int(report["jobs"]) + int(report["dropped"])
         print(
             f"{policy:8} {1 - int(report['deadline_misses']) / due:.2%} of {due} deadlines met; "
@@ -54,7 +49,7 @@ def measure(policy, deadline_us, alone):
 
 def main():
     with coordinator("--policy", "timeslice"), worker("small", f"{SMALL} --jobs 3000") as process:
-        p99_us = summary(process)["latency"]["p99_us"]
+        p99_us = own_report(process)["latency"]["p99_us"]
     # Copies vary by some points from one moment to the next, so the baseline is on both sides.
     before, unopposed, after = map(bulk_rates, ("timeslice", "auto", "timeslice"))
     alone = {name: (before[name] + after[name]) / 2 for name in BULK}

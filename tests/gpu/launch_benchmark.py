@@ -5,18 +5,17 @@ Every worker checks its first and last result, so this also tests each of them.
 
 import argparse
 import fnmatch
-import json
 import subprocess
 import sys
 import time
 import traceback
 
-from node import ask, coordinator, worker
+from node import ask, coordinator, own_report, worker
 
 
 def run(options):
     with worker("job", f"--format json --warmup 200ms {options}") as process:
-        return json.loads("".join(process.finish()))["workers"][0]
+        return own_report(process)
 
 
 def times(report):

@@ -5,8 +5,9 @@ import json
 import sys
 import time
 
-from node import LOADS, Process, percentile, steps_per_second, worker
+from node import LOADS, Process, own_report, percentile, steps_per_second, worker
 
+SMALL = "--class realtime --period 500us --arrivals jittered --format json"
 NATIVE_SERVERS = ("wide", "small", "in", "out", "streams")
 NATIVE_BULK = ("flat", "copy-in", "copy-out")
 
@@ -38,10 +39,9 @@ def native_answer(program, skipped=0):
 
 def built_in_small(jobs):
     """Runs it as a worker. Returns when that was, and the p99 from its own report."""
-    options = f"--class realtime --period 500us --arrivals jittered --jobs {jobs} --format json"
-    with worker("small", options) as small:
+    with worker("small", f"{SMALL} --jobs {jobs}") as small:
         begin_ns = time.monotonic_ns()
-        p99_us = json.loads("".join(small.finish()))["workers"][0]["latency"]["p99_us"]
+        p99_us = own_report(small)["latency"]["p99_us"]
         return {"begin_ns": begin_ns, "end_ns": time.monotonic_ns(), "p99_us": p99_us}
 
 

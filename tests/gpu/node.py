@@ -122,6 +122,11 @@ def worker(name, options, command=(), **variables):
     return process
 
 
+def own_report(process):
+    """Waits for a worker with --format json, and returns what it has printed of itself."""
+    return json.loads("".join(process.finish()))["workers"][0]
+
+
 def percentile(times, part):
     return sorted(times)[int(len(times) * part)]
 

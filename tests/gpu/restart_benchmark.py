@@ -3,14 +3,14 @@
 Runs with and without kills alternate, and each realtime worker's figures are its own.
 """
 
-import json
 import statistics
 import time
 
-from node import Process, ask, await_ready, coordinator, named, wait_for, worker
+from loads import SMALL
+from node import Process, ask, await_ready, coordinator, named, own_report, wait_for, worker
 
 JOBS = 8000
-SMALL = f"--class realtime --period 500us --arrivals jittered --format json --jobs {JOBS}"
+REALTIME = f"{SMALL} --jobs {JOBS}"
 # The shell ignores SIGTERM, and so its child does.
 STUBBORN = ["sh", "-c", "trap '' TERM; exec gpu_plain_program busy"]
 
@@ -25,7 +25,7 @@ def restart(process):
 
 def finish(name, process):
     """Returns its p99, once the coordinator's report has been found to agree with its own."""
-    own = json.loads("".join(process.finish()))["workers"][0]
+    own = own_report(process)
     wait_for(lambda: named(ask("status"), name) is None, "its end", 10)
     report = named(ask("report"), name)
     assert int(own["jobs"]) == JOBS and report["latency"] == own["latency"], (own, report)
@@ -34,7 +34,7 @@ def finish(name, process):
 
 
 def main():
-    with coordinator("--policy", "timeslice"), worker("alone", SMALL) as realtime:
+    with coordinator("--policy", "timeslice"), worker("alone", REALTIME) as realtime:
         alone, _ = finish("alone", realtime)
     print(f"alone: p99 {alone:.1f} us")
 
@@ -48,7 +48,7 @@ def main():
                 p99s = {0: [], 3: []}
                 for number, kills in enumerate([0, 3] * 3):
                     name = f"realtime-{number}"
-                    with worker(name, SMALL) as realtime:
+                    with worker(name, REALTIME) as realtime:
                         for _ in range(kills):
                             time.sleep(0.5)
                             current = restart(current)
@@ -62,10 +62,10 @@ def main():
 
             with worker("stubborn", "--class bulk --grace 1s", STUBBORN) as stubborn:
                 stubborn.await_lines(1)
-                with worker("neighbour", SMALL) as realtime:
+                with worker("neighbour", REALTIME) as realtime:
                     failure = ask("stop", "stubborn", status=1)["workers"][0]["failure"]
                     assert "was terminated" in failure and realtime.popen.poll() is None, failure
-                    own = json.loads("".join(realtime.finish()))["workers"][0]
+                    own = own_report(realtime)
                 print(
                     f"beside a stop: {own['jobs']} jobs, {own['dropped']} dropped, "
                     f"{own['restarts']} restarts, at most {own['latency']['max_us']:.0f} us"

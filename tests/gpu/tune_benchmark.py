@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from loads import built_in_small
 from node import ask, coordinator, worker
 
 TARGET_US = 60
@@ -36,11 +37,9 @@ def small(directory):
     sweep.write_text(PAIR + SWEEP)
     tune(pair, TARGET_US, "--output", config)
 
-    options = "--class realtime --period 500us --arrivals jittered --jobs 4000 --format json"
     with coordinator("--config", config), worker("bulk", "--class bulk") as bulk:
         time.sleep(2)
-        with worker("small", options) as process:
-            p99_us = json.loads("".join(process.finish()))["workers"][0]["latency"]["p99_us"]
+        p99_us = built_in_small(4000)["p99_us"]
         assert bulk.popen.poll() is None, bulk.log()
     print(f"Under that config: p99 {p99_us:.1f} us")
 
