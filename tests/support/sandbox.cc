@@ -29,6 +29,14 @@ void StopProgramsAndDie(int signal) {
   raise(signal);
 }
 
+std::string CommandLines(const std::vector<pid_t>& pids) {
+  std::string lines;
+  for (const pid_t pid : pids)
+    lines += fmt::format("\n{}: {}", pid, ReadFileEnd(fmt::format("/proc/{}/cmdline", pid)));
+  std::ranges::replace(lines, '\0', ' ');
+  return lines;
+}
+
 template <typename Items>
 auto Find(const Items& items, const std::string& name) {
   typename Items::value_type found;
@@ -112,7 +120,8 @@ void Sandbox::TearDown() {
     if (HasFailure())
       std::printf("-- process %d said:\n%s", program->pid(), program->Log().c_str());
   }
-  EXPECT_TRUE(Eventually([&] { return Survivors().empty(); })) << "processes were left running";
+  EXPECT_TRUE(Eventually([&] { return Survivors().empty(); }))
+      << "processes were left running:" << CommandLines(Survivors());
   running_programs = nullptr;
   // What the host device's workers have left for a next coordinator.
   const size_t gate = std::hash<std::string>()(directory_ / "run/coordinator.sock");
