@@ -20,8 +20,9 @@ function(gpulane_tests name)
 endfunction()
 
 gpulane_tests(unit_tests
-  SOURCES client/calibrate_test.cc client/host_checks_test.cc client/render_test.cc
-    client/scenario_test.cc client/search_test.cc client/unknowns_test.cc client/verdict_test.cc
+  SOURCES client/calibrate_test.cc client/helper_test.cc client/host_checks_test.cc
+    client/render_test.cc client/scenario_test.cc client/search_test.cc client/unknowns_test.cc
+    client/verdict_test.cc
     common/histogram_test.cc common/table_test.cc common/units_test.cc server/access_test.cc
     server/archive_test.cc server/commands_test.cc server/mps_test.cc server/policy_test.cc
     server/protection_test.cc server/device_names_test.cc server/report_store_test.cc

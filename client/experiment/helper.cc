@@ -39,8 +39,9 @@ absl::StatusOr<Helper> Helper::Start(Launch launch) {
 
 absl::StatusOr<Helper> Helper::StartUsers(Launch launch) {
   // The shell reads only this. The user's words pass through it, and through env, as they are.
+  // The guard inherits its trap, because the group may be signalled before the guard first runs.
   constexpr const char* kGuarded =
-      R"((trap '' TERM; read -r _ <&3; kill -KILL 0) & exec env -- "$@" 3<&-)";
+      R"(trap '' TERM; (read -r _ <&3; kill -KILL 0) & trap - TERM; exec env -- "$@" 3<&-)";
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failed("cannot make a pipe: {}", ErrnoText());
   const UniqueFd watched(ends[0]);
