@@ -77,8 +77,7 @@ const std::map<Finding::Kind, const char*> kFindingSentences = {
      "{who}'s gpuworker has ended, so it keeps its share and reports nothing"},
     {Finding::NEITHER_RESERVATION_NOR_GATE, "{who} has neither its reservation nor the gate"},
     {Finding::CANNOT_PREEMPT, "{who} cannot preempt here, so the gate stands in"},
-    {Finding::BULK_UNGATED,
-     "{who} does not wait at the gate, as it has --no-preload or gpulane was built without CUDA"},
+    {Finding::BULK_UNGATED, "{who} does not wait at the gate, as it has {no_preload}"},
     {Finding::BULK_MEMORY_UNGUARDED,
      "{who} can take memory that is reserved, as it has --no-preload; start it again, or give it a "
      "--memory"},
@@ -133,6 +132,9 @@ std::string WhoText(const Finding& finding) {
   return fmt::format("process {}{}", finding.pid(), named ? " (" + finding.detail() + ")" : "");
 }
 
+// A build without CUDA has no such library whatever the flags, and runs only on the host device.
+const char* NoPreloadText(bool on_host) { return on_host ? "no preload library" : "--no-preload"; }
+
 }  // namespace
 
 std::string FindingText(const Finding& finding) {
@@ -145,7 +147,8 @@ std::string FindingText(const Finding& finding) {
                      fmt::arg("sms", SmsText(finding.count(), finding.on_host())),
                      fmt::arg("time", FormatTime(static_cast<double>(finding.time_ns()))),
                      fmt::arg("period", FormatTime(static_cast<double>(finding.period_ns()))),
-                     fmt::arg("causes", Join(FindingTexts(finding.causes()), " and ")));
+                     fmt::arg("no_preload", NoPreloadText(finding.on_host())),
+                     fmt::arg("causes", Listed(FindingTexts(finding.causes()))));
 }
 
 }  // namespace gpulane

@@ -1,5 +1,6 @@
 #include "common/reports/protection_text.h"
 
+#include <utility>
 #include <vector>
 
 #include "common/base/text.h"
@@ -64,7 +65,7 @@ std::string MeansOfProtection(const v1::Grant& grant) {
   if (grant.gate_kernels())
     means.emplace_back(grant.notice() ? "pausing bulk ahead of each job"
                                       : "pausing bulk while it runs");
-  return Join(means, " and ");
+  return Listed(std::move(means));
 }
 
 std::string ProtectionText(const v1::Grant& grant) {

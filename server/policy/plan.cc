@@ -231,7 +231,8 @@ class Planner {
       grant.set_gate_copies(claim.copies() ? copies_gated_ || throttled
                                            : copies_gated_ && claim.mixed());
     } else if (kernels_gated_ && (claim.fixed || !claim.away)) {
-      Lapse(Finding::BULK_UNGATED, claim);
+      plan_.lapses.push_back(
+          Found(Finding::BULK_UNGATED, {.worker = claim.name, .on_host = capacity_.host()}));
     }
     if (claim.fixed && !claim.job.preload() && !capacity_.host() && UnreservedMemory() > 0 &&
         claim.fixed->memory_bytes() == 0)
@@ -383,10 +384,8 @@ absl::Status AdmitBesideCommands(const Capacity& capacity, std::vector<Claim> he
   const std::optional<Finding> note = partition.Divide(reserved).note;
   return NoRoom(
       "{} for life, and the rest is kept free for realtime work{}. Percentages cannot overlap, so "
-      "start "
-      "each bulk command with a --limit, or let all of them share a pool",
-      Join(FindingTexts(partition.FixedHolders()), " and "),
-      note ? " (" + FindingText(*note) + ")" : "");
+      "start each bulk command with a --limit, or let all of them share a pool",
+      Listed(FindingTexts(partition.FixedHolders())), note ? " (" + FindingText(*note) + ")" : "");
 }
 
 absl::Status CheckReservationCounts(const Capacity& capacity, std::span<const Claim> claims,

@@ -71,11 +71,11 @@ TEST_F(CommandGrantsTest, WithoutThePreloadAPercentageStandsInAndTheGateIsMissin
 }
 
 // A build without CUDA has no such library, and there the coordinator sees the same as here.
-TEST_F(CommandGrantsTest, OnTheHostDeviceAMissingPreloadIsNotBlamedOnTheFlagAlone) {
+TEST_F(CommandGrantsTest, OnTheHostDeviceAMissingPreloadIsNotBlamedOnTheFlag) {
   StartCoordinator("--device host");
   StartCommand("job", "--class bulk --no-preload -- scripted proc say=ready await=never");
   StartWorker("camera", kRealtime + std::string("--gate on"));
-  EXPECT_TRUE(StatusSays("or gpulane was built without CUDA"));
+  EXPECT_TRUE(StatusSays("job does not wait at the gate, as it has no preload library"));
   EXPECT_THAT(StatusOf("job").not_enforced(),
               Contains("gate (on the host device it needs marked jobs)"));
 }
