@@ -15,8 +15,10 @@ constexpr int kMostFreshRuns = 4;
 // No policy makes a job this much faster than it is alone.
 constexpr double kHopeless = 1.25;
 
+bool WorkersChoose(const std::string& policy) { return policy == "protect" || policy == "auto"; }
+
 bool KeepsSmsFree(const std::string& policy) {
-  return policy == "reserve" || policy == "pool" || policy == "protect" || policy == "auto";
+  return policy == "reserve" || policy == "pool" || WorkersChoose(policy);
 }
 
 std::string WorkOf(const Treatment& treatment) {
@@ -169,12 +171,13 @@ std::vector<Staircase> StaircasesOf(const Scenario& scenario, const Words& polic
   // The later policies protect more, and an early success spares the others' steps.
   for (auto policy = policies.rbegin(); policy != policies.rend(); ++policy) {
     for (const std::vector<Choice>& choices : Combinations(scenario.sweep)) {
-      Staircase& steps = staircases.emplace_back();
       const bool preempts = *policy == "preempt";
-      if (swept || sms == 0 || (!preempts && (usual.empty() || !KeepsSmsFree(*policy)))) {
-        steps.push_back({*policy, choices});
-        continue;
-      }
+      const bool stepped =
+          !swept && sms > 0 && (preempts || (!usual.empty() && KeepsSmsFree(*policy)));
+      // Each usual step has a --reserve, which keeps a worker from choosing to preempt.
+      if (!stepped || WorkersChoose(*policy)) staircases.push_back({{*policy, choices}});
+      if (!stepped) continue;
+      Staircase& steps = staircases.emplace_back();
       for (const std::vector<Choice>& step : preempts ? SliceSteps() : usual) {
         steps.push_back({*policy, step});
         std::ranges::copy(choices, std::back_inserter(steps.back().choices));

@@ -23,10 +23,13 @@ class SearchTest : public ::testing::Test {
     for (const std::string& setting : treatment.Settings()) result.add_settings(setting);
     double p99_us = sms >= needed_sms_ ? 40 : 1500;
     if (treatment.policy == "gate") p99_us = 100;
+    const bool preempts = treatment.policy == "protect" && sms == 0;
+    if (preempts) p99_us = 300;
     if (afresh && flukes_.contains(LabelOf(result))) p99_us = 900;
     result.set_p99_us(p99_us * (treatment.ValueOf("iterations") == "many" ? 100 : 1));
     result.set_p99_ratio(p99_us / 25);
     result.set_bulk_kept(treatment.policy == "gate" ? 0.8 : 1 - sms / 132.0);
+    if (preempts) result.set_bulk_kept(0.9);
     v1::WorkerReport& worker = *result.add_workers() = worker_;
     worker.set_name("realtime-1");
     worker.set_class_(v1::REALTIME);
@@ -44,12 +47,12 @@ class SearchTest : public ::testing::Test {
     const auto model = [&](const Treatment& treatment, bool afresh) {
       return *tuning.mutable_trials()->add_results() = Model(treatment, afresh);
     };
-    Conclude(scenario,
-             Search(StaircasesOf(scenario, {"mps", "gate", "pool"}, 132), target_us, model).value(),
+    Conclude(scenario, Search(StaircasesOf(scenario, policies_, 132), target_us, model).value(),
              tuning);
     return tuning;
   }
 
+  Words policies_ = {"mps", "gate", "pool"};
   v1::WorkerReport worker_;
   int needed_sms_ = 2;
   std::set<std::string> flukes_;
@@ -65,6 +68,17 @@ TEST_F(SearchTest, ItFindsWhatAFullSweepWouldWithinAPointInFewRuns) {
     EXPECT_LE(runs_.size(), 9U) << Join(runs_, "\n");
     EXPECT_THAT(runs_.back(), ::testing::EndsWith("afresh"));
   }
+}
+
+TEST_F(SearchTest, TheDefaultsAreChosenWhereNoReservationDoesBetter) {
+  policies_ = {"gate", "protect"};
+  const std::string programs = "[[realtime]]\ncommand = serve\n[[bulk]]\ncommand = train";
+  needed_sms_ = 132;
+  const v1::Tuning tuning = Tuned(400, programs);
+  EXPECT_THAT(tuning.config(), ::testing::EndsWith("policy = \"protect\"\n"));
+  EXPECT_THAT(tuning.conclusion(), ::testing::Not(::testing::HasSubstr("Give gpuworker")));
+  needed_sms_ = 8;
+  EXPECT_THAT(Tuned(400, programs).config(), ::testing::HasSubstr("reserve = \"8sm\""));
 }
 
 TEST_F(SearchTest, ASettingThatFailsItsFreshRunGivesWayToTheNext) {

@@ -47,11 +47,12 @@ class RanksTest(NodeTest):
         self.assertEqual(len(trainer.lines()), paused_at)
         self.assertLess(paused_at, 250)
         trainer.await_lines(paused_at + 1)
-        _, p99_us = loads.summary(loads.request(server, jobs=6000))
+        p50_us, p99_us = loads.summary(loads.request(server, jobs=6000))
         trainer.await_lines(300)
         enough.touch()
         lines = trainer.finish()
         print(f"{len(lines) - 1} steps; the server's p99 is {p99_us / solo_us:.2f}x its p99 alone")
+        print(f"Its median is {p50_us:.0f} us, its p99 {p99_us:.0f} us, and alone {solo_us:.0f} us")
         self.assertEqual(loads.results(lines[:300]), expected)
         self.assertLess(p99_us, 1.5 * solo_us)
 
