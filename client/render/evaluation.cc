@@ -153,10 +153,10 @@ Table ResultsTable(const v1::Evaluation& evaluation) {
     cells.push_back(result.has_p99_ratio() ? RatioText(result.p99_ratio()) : "-");
     cells.push_back(KeptText(result.bulk_kept()));
     cells.push_back(result.has_p99_ratio_confidence()
-                        ? fmt::format("{:.3g}–{:.3g}", ratio.low(), ratio.high())
+                        ? RatioText(ratio.low()) + "–" + RatioText(ratio.high())
                         : "-");
     cells.push_back(result.has_bulk_kept_confidence()
-                        ? fmt::format("{:.1f}–{:.1f}", 100 * kept.low(), 100 * kept.high())
+                        ? KeptText(kept.low()) + "–" + KeptText(kept.high())
                         : "-");
     table.AddRow(std::move(cells));
   }
